@@ -1,0 +1,81 @@
+"""An open database in today's format, and its transactions."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from gemmtune.records.location import FORMATS, Access, Database, SqliteFile, locate
+
+WAIT_SECONDS = 60.0  # for a lock; a commit holds one for milliseconds
+
+_MIGRATION_LOCK = int.from_bytes(b"gemmtune")  # PostgreSQL's advisory locks are named by integers
+
+
+class Engine:
+    """Opening to "write" creates the database if need be. Opening to "read" never does."""
+
+    def __init__(self, database: Database, access: Access) -> None:
+        self.location = locate(database)
+        self._database = database
+        self._access = access
+        self._is_file = isinstance(self.location, SqliteFile)
+        self._engine = sa.create_engine(
+            f"{self.location.dialect}://",
+            creator=lambda: self.location.connect(access, WAIT_SECONDS),
+            poolclass=sa.QueuePool,
+            pool_pre_ping=not self._is_file,  # a server may drop a connection during a long trial
+        )
+        try:
+            with self.reading() as connection:
+                stored = self.location.stored_format(connection.connection.driver_connection)
+            self.is_empty = stored is None and access != "write"
+            if stored != FORMATS[-1] and not self.is_empty:
+                self._upgrade()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """SQLite holds its lock only while a statement has rows left to fetch, so fetch them at once."""
+        with self.location.explaining(self._access), self._engine.connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """A transaction, which is on the disk when the block ends."""
+        with self.location.explaining("write"), self._engine.begin() as connection:
+            if self._is_file:
+                # A transaction that reads first would fail at its first write, rather than wait its turn.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def insert_new(self, table: sa.Table) -> Any:
+        """An INSERT that passes over the rows whose unique key is there already."""
+        from sqlalchemy.dialects import postgresql, sqlite
+
+        return (sqlite.insert(table) if self._is_file else postgresql.insert(table)).on_conflict_do_nothing()
+
+    def _upgrade(self) -> None:
+        if self._access != "write":
+            Engine(self._database, "write").close()
+            return
+        from gemmtune.records import migrations  # Alembic is slow to import, and seldom needed
+
+        with self.writing() as connection:
+            if not self._is_file:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            # Another process may have got here first.
+            if self.location.stored_format(connection.connection.driver_connection) != FORMATS[-1]:
+                migrations.upgrade(connection)
