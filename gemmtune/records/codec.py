@@ -9,6 +9,7 @@ import functools
 import json
 import math
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any, ParamSpec, TypeVar
 
 from gemmtune.errors import GemmtuneError
@@ -20,10 +21,13 @@ from gemmtune.target import Target
 #: The columns that let dispatch find a winner by its sizes without decoding any.
 BOUNDS = tuple(f"{size}_{end}" for size in SIZES for end in Span._fields)
 
+CACHE_STATES = ("warm", "cold")
+
 Columns = Mapping[Any, Any]  # a table's row, by column name
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_LEAST_SECONDS = 1e-15  # far under any real time, and enough to keep every rate finite
 _PROBLEM_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Problem)}
 
 
@@ -82,7 +86,7 @@ def _json(value: object) -> str:
 
 
 def _time_or_none(seconds: float | None) -> float | None:
-    return float(seconds) if seconds is not None and 0 < seconds < math.inf else None
+    return float(seconds) if seconds is not None and _LEAST_SECONDS <= seconds < math.inf else None
 
 
 class MalformedRecord(GemmtuneError):
@@ -94,7 +98,7 @@ def _decoder(decode: Callable[P, T]) -> Callable[P, T]:
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return decode(*args, **kwargs)
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, OverflowError, OSError, RecursionError) as error:
             raise MalformedRecord(f"a record is malformed: {str(error)[:200]!a}") from None
 
     return checked
@@ -102,7 +106,7 @@ def _decoder(decode: Callable[P, T]) -> Callable[P, T]:
 
 @_decoder
 def decode_workload(row: Columns) -> Workload:
-    if row["cache"] not in ("warm", "cold"):
+    if row["cache"] not in CACHE_STATES:
         raise ValueError(f"{row['cache']!r} is no state of the cache")
     problem = Problem(**_fields(row["problem"], _PROBLEM_FIELDS))
     return Workload(
@@ -138,6 +142,22 @@ def decode_winner(row: Columns) -> Winner:
         seconds=_time(row["seconds"]),
         baseline_seconds=_optional(_time, row["baseline_seconds"]),
     )
+
+
+@_decoder
+def decode_label(row: Columns) -> tuple[str, int]:
+    """A workload's name and calls."""
+    return _text(row["name"]), _count(row["calls"])
+
+
+@_decoder
+def decode_moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+@_decoder
+def decode_token(token: int) -> int:
+    return _exactly(int, token)
 
 
 @_decoder
@@ -187,7 +207,7 @@ def _finite(value: Any) -> float:
 
 
 def _time(value: Any) -> float:
-    if _finite(value) <= 0:
+    if _finite(value) < _LEAST_SECONDS:
         raise ValueError(f"{value} is not a time")
     return value
 

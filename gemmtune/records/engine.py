@@ -1,16 +1,28 @@
 """An open database in today's format, and its transactions."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, Self
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
+from gemmtune.errors import warn_once
+from gemmtune.records.codec import MalformedRecord
 from gemmtune.records.location import FORMATS, Access, Database, SqliteFile, locate
 
 WAIT_SECONDS = 60.0  # for a lock; a commit holds one for milliseconds
 
 _MIGRATION_LOCK = int.from_bytes(b"gemmtune")  # PostgreSQL's advisory locks are named by integers
+
+T = TypeVar("T")
+
+
+def batches(workloads: Iterable[T]) -> Iterator[list[T]]:
+    """A few at a time, so that reading or writing all their trials holds a lock only briefly."""
+    remaining = iter(workloads)
+    while batch := list(itertools.islice(remaining, 100)):
+        yield batch
 
 
 class Engine:
@@ -19,7 +31,7 @@ class Engine:
     def __init__(self, database: Database, access: Access) -> None:
         self.location = locate(database)
         self._database = database
-        self._access = access
+        self._access: Access = access
         self._is_file = isinstance(self.location, SqliteFile)
         self._engine = sa.create_engine(
             f"{self.location.dialect}://",
@@ -48,9 +60,23 @@ class Engine:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        """SQLite holds its lock only while a statement has rows left to fetch, so fetch them at once."""
         with self.location.explaining(self._access), self._engine.connect() as connection:
             yield connection
+
+    def fetch(self, query: sa.Select, **parameters: object) -> list[dict[str, Any]]:
+        """All rows at once, since SQLite keeps writers out for as long as a statement has rows left."""
+        with self.reading() as connection:
+            result = connection.execute(query, parameters)
+            names = tuple(result.keys())
+            return [dict(zip(names, row, strict=True)) for row in result.all()]
+
+    @contextlib.contextmanager
+    def passing_over_malformed(self) -> Iterator[None]:
+        """One bad row must not make the rest useless."""
+        try:
+            yield
+        except MalformedRecord as error:
+            warn_once("malformed record", f"passing over part of the database {self.location}: {error}")
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:

@@ -106,4 +106,5 @@ located_workloads = (
     workloads.join(targets)
     .select()
     .with_only_columns(workloads, targets.c.target, targets.c.target_name, targets.c.device)
+    .order_by(workloads.c.id)
 )

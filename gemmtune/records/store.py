@@ -1,10 +1,14 @@
 """The tuner's memory. Each call that writes has committed when it returns."""
 
+import itertools
 import json
+import math
+import random
 import secrets
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -12,6 +16,8 @@ from gemmtune.records import codec, schema
 from gemmtune.records.engine import Engine
 from gemmtune.records.location import Database
 from gemmtune.records.values import Trial, Winner, Workload
+
+T = TypeVar("T")
 
 
 class Store(Engine):
@@ -27,14 +33,11 @@ class Store(Engine):
 
     def register_all(self, labelled: Iterable[tuple[Workload, str, int]]) -> None:
         """`register` for a whole list, in one transaction."""
-        table = schema.workloads
         ids = {}
         with self.writing() as connection:
             for workload, name, calls in labelled:
                 row = self._find(connection, workload) or self._add(connection, workload, name, calls)
-                label = {"name": codec.encode_text(name) or row.name, "calls": calls}
-                if label != {"name": row.name, "calls": row.calls}:
-                    connection.execute(table.update().where(table.c.id == row.id), label)
+                _relabel(connection, row, name or row.name, calls)
                 ids[workload] = row.id
         self._ids |= ids
 
@@ -46,9 +49,7 @@ class Store(Engine):
 
     def trials(self, workload: Workload) -> list[Trial]:
         """Oldest first."""
-        with self.reading() as connection:
-            rows = connection.execute(_TRIALS, {"workload": self._id(workload)}).mappings().all()
-            return [codec.decode_trial(row) for row in rows]
+        return self._decoded(codec.decode_trial, self.fetch(_TRIALS, workload=self._id(workload)))
 
     def set_winner(self, workload: Workload, winner: Winner) -> None:
         """Replaces any stored winner, which the caller has timed beside this one."""
@@ -56,13 +57,15 @@ class Store(Engine):
         codec.decode_winner(row)
         with self.writing() as connection:
             old = lock_winner(connection, row["workload_id"])
-            replaces = [*codec.decode_tokens(old["replaces"]), old["token"]] if old else []
+            replaces = []
+            if old:
+                with self.passing_over_malformed():
+                    replaces = [*codec.decode_tokens(old["replaces"]), codec.decode_token(old["token"])]
             put_winner(connection, row | {"replaces": json.dumps(replaces)})
 
     def winner(self, workload: Workload) -> Winner | None:
-        with self.reading() as connection:
-            row = connection.execute(_WINNER, {"workload": self._id(workload)}).mappings().first()
-            return codec.decode_winner(row) if row else None
+        rows = self.fetch(_WINNER, workload=self._id(workload))
+        return next(iter(self._decoded(codec.decode_winner, rows)), None)
 
     def add_overhead(self, workload: Workload, seconds: float) -> None:
         """Records time that the workload took outside its trials, such as its finals."""
@@ -74,19 +77,40 @@ class Store(Engine):
         with self.reading() as connection:
             return connection.scalar(_OVERHEAD, {"workload": self._id(workload)}) or 0.0
 
-    def history(self, device: str, limit: int = 5000) -> dict[Workload, list[Trial]]:
-        """At most `limit` trials of this device, on any target, for the cost model to learn from."""
-        query = schema.located_workloads.where(schema.targets.c.device == device)
+    def history(self, device: str, limit: int = 10_000, workloads: int = 200) -> dict[Workload, list[Trial]]:
+        """A sample for the cost model, from every target of this device, that is the same each time.
+
+        It has at most `limit` trials, of at most so many `workloads`. Each keeps its fastest trial.
+        """
+        tried = sa.exists().where(schema.trials.c.workload_id == schema.workloads.c.id)
+        by_target = defaultdict(list)
+        for row in self.fetch(schema.located_workloads.where(schema.targets.c.device == device, tried)):
+            by_target[row["target_id"]].append(row)
+        # Targets take turns, so that one with few records is not crowded out by another's long list.
+        turns = itertools.zip_longest(*(_shuffled(rows) for rows in by_target.values()))
+        chosen = list(itertools.islice(filter(None, itertools.chain(*turns)), min(workloads, limit)))
         history = {}
-        with self.reading() as connection:
-            for row in connection.execute(query.order_by(schema.workloads.c.id.desc())).mappings().all():
-                if limit <= 0:
-                    break
-                workload = codec.decode_workload(row)
-                if trials := self.trials(workload)[:limit]:
-                    history[workload] = trials
-                    limit -= len(trials)
+        for left, row in zip(range(len(chosen), 0, -1), chosen, strict=True):
+            with self.passing_over_malformed():
+                trials = self._decoded(codec.decode_trial, self.fetch(_TRIALS, workload=row["id"]))
+                sample = history[codec.decode_workload(row)] = _sample(trials, limit // left)
+                limit -= len(sample)
         return history
+
+    def adopt(self, connection: sa.Connection, workload: Workload, name: str, calls: int) -> tuple[int, bool]:
+        """The id of another database's workload here, and whether it is new. A stored name stands."""
+        if (row := self._find(connection, workload)) is None:
+            return self._add(connection, workload, name, calls).id, True
+        if name and not row.name:
+            _relabel(connection, row, name, calls)
+        return row.id, False
+
+    def _decoded(self, decode: Callable[[codec.Columns], T], rows: Iterable[codec.Columns]) -> list[T]:
+        values = []
+        for row in rows:
+            with self.passing_over_malformed():
+                values.append(decode(row))
+        return values
 
     def _event(self, workload: Workload) -> dict[str, Any]:
         if self._id(workload) is None:
@@ -116,8 +140,7 @@ class Store(Engine):
             "target_id": connection.scalar(_TARGET_ID, {"target": key["target"]}),
             "problem": key["problem"],
             "cache": workload.cache,
-            "name": codec.encode_text(name),
-            "calls": calls,
+            **_label(name, calls),
             "dtype": problem.dtype,
             **dict(zip(codec.BOUNDS, codec.problem_bounds(problem), strict=True)),
         }
@@ -135,6 +158,31 @@ def lock_winner(connection: sa.Connection, workload_id: int) -> sa.RowMapping | 
 def put_winner(connection: sa.Connection, row: dict[str, Any]) -> None:
     connection.execute(schema.winners.delete().where(schema.winners.c.workload_id == row["workload_id"]))
     connection.execute(schema.winners.insert(), row)
+
+
+def _label(name: str, calls: int) -> dict[str, Any]:
+    label = {"name": codec.encode_text(name), "calls": calls}
+    codec.decode_label(label)
+    return label
+
+
+def _relabel(connection: sa.Connection, row: Any, name: str, calls: int) -> None:
+    if (name, calls) != (row.name, row.calls):
+        connection.execute(
+            schema.workloads.update().where(schema.workloads.c.id == row.id), _label(name, calls)
+        )
+
+
+def _shuffled(items: Sequence[T]) -> list[T]:
+    return random.Random(0).sample(items, len(items))
+
+
+def _sample(trials: list[Trial], count: int) -> list[Trial]:
+    """The fastest, which sets the scale of the others, and the rest at random; still oldest first."""
+    indices = _shuffled(range(len(trials)))
+    fastest = min(indices, key=lambda index: trials[index].seconds or math.inf, default=None)
+    indices.sort(key=lambda index: index != fastest)
+    return [trials[index] for index in sorted(indices[:count])]
 
 
 def _key(workload: Workload) -> dict[str, str]:
