@@ -9,11 +9,9 @@ import sqlalchemy as sa
 
 from gemmtune.errors import warn_once
 from gemmtune.records.codec import MalformedRecord
-from gemmtune.records.location import FORMATS, Access, Database, SqliteFile, locate
+from gemmtune.records.location import FORMATS, Access, Database, locate
 
 WAIT_SECONDS = 60.0  # for a lock; a commit holds one for milliseconds
-
-_MIGRATION_LOCK = int.from_bytes(b"gemmtune")  # PostgreSQL's advisory locks are named by integers
 
 T = TypeVar("T")
 
@@ -32,12 +30,11 @@ class Engine:
         self.location = locate(database)
         self._database = database
         self._access: Access = access
-        self._is_file = isinstance(self.location, SqliteFile)
         self._engine = sa.create_engine(
             f"{self.location.dialect}://",
             creator=lambda: self.location.connect(access, WAIT_SECONDS),
             poolclass=sa.QueuePool,
-            pool_pre_ping=not self._is_file,  # a server may drop a connection during a long trial
+            pool_pre_ping=True,  # a server may drop a connection during a long trial
         )
         try:
             with self.reading() as connection:
@@ -80,18 +77,13 @@ class Engine:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """A transaction, which is on the disk when the block ends."""
+        """A transaction, which is on the disk when the block ends.
+
+        Writers take turns, so what one has read stays true while it writes, and none can deadlock.
+        """
         with self.location.explaining("write"), self._engine.begin() as connection:
-            if self._is_file:
-                # A transaction that reads first would fail at its first write, rather than wait its turn.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(self.location.take_turn)
             yield connection
-
-    def insert_new(self, table: sa.Table) -> Any:
-        """An INSERT that passes over the rows whose unique key is there already."""
-        from sqlalchemy.dialects import postgresql, sqlite
-
-        return (sqlite.insert(table) if self._is_file else postgresql.insert(table)).on_conflict_do_nothing()
 
     def _upgrade(self) -> None:
         if self._access != "write":
@@ -100,8 +92,6 @@ class Engine:
         from gemmtune.records import migrations  # Alembic is slow to import, and seldom needed
 
         with self.writing() as connection:
-            if not self._is_file:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             # Another process may have got here first.
             if self.location.stored_format(connection.connection.driver_connection) != FORMATS[-1]:
                 migrations.upgrade(connection)

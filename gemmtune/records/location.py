@@ -51,6 +51,7 @@ class Location(ABC):
 
     dialect: ClassVar[str]  # SQLAlchemy's name for the driver
     placeholder: ClassVar[str]
+    take_turn: ClassVar[str]  # the statement that waits until a transaction is the only writer
     _LIST_TABLES: ClassVar[str]
     _driver_errors: tuple[type[Exception], ...]
 
@@ -106,6 +107,7 @@ class SqliteFile(Location):
 
     dialect = "sqlite"
     placeholder = "?"
+    take_turn = "BEGIN IMMEDIATE"
     _LIST_TABLES = "SELECT name FROM sqlite_master"
     _driver_errors = (sqlite3.Error, OSError, UnicodeDecodeError)
     _PAGE_BYTES = 512  # the smallest
@@ -170,6 +172,7 @@ class SqliteFile(Location):
 class PostgresServer(Location):
     dialect = "postgresql+psycopg"
     placeholder = "%s"
+    take_turn = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'gemmtune')})"
     _LIST_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
     def __init__(self, url: str) -> None:
@@ -205,8 +208,12 @@ class PostgresServer(Location):
             **self._options,
         }  # libpq's least is 2
         connection = psycopg.connect(**options)
-        connection.execute("SELECT set_config('lock_timeout', %s, false)", [f"{int(wait_seconds * 1000)}ms"])
+        wait_ms = int(wait_seconds * 1000)
+        connection.execute(f"SET lock_timeout = {wait_ms}")
+        if access == "write":  # a machine that vanishes in its turn must not hold up the others
+            connection.execute(f"SET idle_in_transaction_session_timeout = {wait_ms // 2}")
         connection.commit()
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED  # see what the last writer left
         connection.read_only = access != "write"
         return connection
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from gemmtune.records import codec, schema
 from gemmtune.records.engine import Engine, batches
 from gemmtune.records.location import Database
-from gemmtune.records.store import Store, lock_winner, put_winner
+from gemmtune.records.store import adopt_workload, put_winner, winner_row
 from gemmtune.records.values import Workload
 
 
@@ -30,23 +30,23 @@ def merge(source: Database, destination: Database = None, *, best_only: bool = F
     and a merge that was interrupted is finished by running it again.
     """
     added: Counter[str] = Counter()
-    with Engine(source, "read") as origin, Store(destination) as store:
+    with Engine(source, "read") as origin, Engine(destination, "write") as home:
         for batch in batches(_workloads(origin, best_only)):
             ids = [source_id for source_id, *_ in batch]
             # Winners are read first, so that the trial behind each is there to be read too.
             tables = [schema.winners] if best_only else [schema.winners, schema.trials, schema.overheads]
             rows = {table: origin.fetch(_rows_of(table, ids)) for table in tables}
-            with store.writing() as connection:
+            with home.writing() as connection:
                 new_ids = {}
                 for source_id, workload, label in batch:
-                    new_ids[source_id], is_new = store.adopt(connection, workload, *label)
+                    new_ids[source_id], is_new = adopt_workload(connection, workload, *label)
                     added["workloads"] += is_new
                 for table in tables:
                     moved = [_moved(row, new_ids) for row in rows[table]]
                     if table is schema.winners:
                         added["winners"] += sum(_offer_winner(origin, connection, row) for row in moved)
                     else:
-                        added[table.name] += _add_new(store, connection, table, moved)
+                        added[table.name] += _add_new(connection, table, moved)
     return Merged(added["workloads"], added["trials"], added["winners"])
 
 
@@ -69,19 +69,19 @@ def _moved(row: codec.Columns, new_ids: dict[int, int]) -> dict[str, Any]:
     return moved
 
 
-def _add_new(store: Store, connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> int:
+def _add_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> int:
     held = _rows_of(table, {row["workload_id"] for row in rows})
     keys = set(map(tuple, connection.execute(held.with_only_columns(*table.c["workload_id", "token"]))))
     new = [row for row in rows if (row["workload_id"], row["token"]) not in keys]
     if new:
-        connection.execute(store.insert_new(table), new)  # another merge may be adding the same rows
+        connection.execute(table.insert(), new)
     return len(new)
 
 
 def _offer_winner(origin: Engine, connection: sa.Connection, offered: dict[str, Any]) -> bool:
     with origin.passing_over_malformed():
         _rank(offered)
-        if _prevails(offered, lock_winner(connection, offered["workload_id"])):
+        if _prevails(offered, winner_row(connection, offered["workload_id"])):
             put_winner(connection, offered)
             return True
     return False

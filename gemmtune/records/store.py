@@ -36,9 +36,9 @@ class Store(Engine):
         ids = {}
         with self.writing() as connection:
             for workload, name, calls in labelled:
-                row = self._find(connection, workload) or self._add(connection, workload, name, calls)
-                _relabel(connection, row, name or row.name, calls)
-                ids[workload] = row.id
+                if row := _find(connection, workload):
+                    _relabel(connection, row, name or row.name, calls)
+                ids[workload] = row.id if row else _add(connection, workload, name, calls)
         self._ids |= ids
 
     def add_trial(self, workload: Workload, trial: Trial) -> None:
@@ -56,7 +56,7 @@ class Store(Engine):
         row = self._event(workload) | codec.encode_winner(winner)
         codec.decode_winner(row)
         with self.writing() as connection:
-            old = lock_winner(connection, row["workload_id"])
+            old = winner_row(connection, row["workload_id"])
             replaces = []
             if old:
                 with self.passing_over_malformed():
@@ -97,14 +97,6 @@ class Store(Engine):
                 limit -= len(sample)
         return history
 
-    def adopt(self, connection: sa.Connection, workload: Workload, name: str, calls: int) -> tuple[int, bool]:
-        """The id of another database's workload here, and whether it is new. A stored name stands."""
-        if (row := self._find(connection, workload)) is None:
-            return self._add(connection, workload, name, calls).id, True
-        if name and not row.name:
-            _relabel(connection, row, name, calls)
-        return row.id, False
-
     def _decoded(self, decode: Callable[[codec.Columns], T], rows: Iterable[codec.Columns]) -> list[T]:
         values = []
         for row in rows:
@@ -120,44 +112,56 @@ class Store(Engine):
     def _id(self, workload: Workload) -> int | None:
         if workload not in self._ids:
             with self.reading() as connection:
-                if row := self._find(connection, workload):
+                if row := _find(connection, workload):
                     self._ids[workload] = row.id
         return self._ids.get(workload)
 
-    def _find(self, connection: sa.Connection, workload: Workload) -> Any:
-        return connection.execute(_WORKLOAD, _key(workload)).first()
 
-    def _add(self, connection: sa.Connection, workload: Workload, name: str, calls: int) -> Any:
-        key, target, problem = _key(workload), workload.target, workload.problem
-        target_row = {
-            "target": key["target"],
-            "target_name": codec.encode_text(target.name),
-            "device": target.device,
-        }
-        codec.decode_workload(key | target_row)
-        connection.execute(self.insert_new(schema.targets), target_row)
-        row = {
-            "target_id": connection.scalar(_TARGET_ID, {"target": key["target"]}),
-            "problem": key["problem"],
-            "cache": workload.cache,
-            **_label(name, calls),
-            "dtype": problem.dtype,
-            **dict(zip(codec.BOUNDS, codec.problem_bounds(problem), strict=True)),
-        }
-        connection.execute(self.insert_new(schema.workloads), row)
-        return self._find(connection, workload)
+def adopt_workload(connection: sa.Connection, workload: Workload, name: str, calls: int) -> tuple[int, bool]:
+    """The id here of another database's workload, and whether it is new. A stored name stands."""
+    if (row := _find(connection, workload)) is None:
+        return _add(connection, workload, name, calls), True
+    if name and not row.name:
+        _relabel(connection, row, name, calls)
+    return row.id, False
 
 
-def lock_winner(connection: sa.Connection, workload_id: int) -> sa.RowMapping | None:
-    """A workload's winner, which no other process can change until the transaction ends."""
-    table = schema.workloads
-    connection.execute(sa.select(table.c.id).where(table.c.id == workload_id).with_for_update(key_share=True))
+def winner_row(connection: sa.Connection, workload_id: int) -> sa.RowMapping | None:
     return connection.execute(_WINNER, {"workload": workload_id}).mappings().first()
 
 
 def put_winner(connection: sa.Connection, row: dict[str, Any]) -> None:
-    connection.execute(schema.winners.delete().where(schema.winners.c.workload_id == row["workload_id"]))
+    connection.execute(_DELETE_WINNER, {"workload": row["workload_id"]})
     connection.execute(schema.winners.insert(), row)
+
+
+def _find(connection: sa.Connection, workload: Workload) -> Any:
+    return connection.execute(_WORKLOAD, _key(workload)).first()
+
+
+def _add(connection: sa.Connection, workload: Workload, name: str, calls: int) -> int:
+    key, target, problem = _key(workload), workload.target, workload.problem
+    target_row = {
+        "target": key["target"],
+        "target_name": codec.encode_text(target.name),
+        "device": target.device,
+    }
+    codec.decode_workload(key | target_row)
+    target_id = connection.scalar(_TARGET_ID, {"target": key["target"]})
+    row = {
+        "target_id": target_id or _insert(connection, schema.targets, target_row),
+        "problem": key["problem"],
+        "cache": workload.cache,
+        "dtype": problem.dtype,
+        **_label(name, calls),
+        **dict(zip(codec.BOUNDS, codec.problem_bounds(problem), strict=True)),
+    }
+    return _insert(connection, schema.workloads, row)
+
+
+def _insert(connection: sa.Connection, table: sa.Table, row: dict[str, Any]) -> int:
+    key: Any = connection.execute(table.insert(), row).inserted_primary_key
+    return key.id
 
 
 def _label(name: str, calls: int) -> dict[str, Any]:
@@ -196,6 +200,7 @@ def _rows_of_workload(table: sa.Table) -> sa.Select:
 
 _TRIALS = _rows_of_workload(schema.trials).order_by(schema.trials.c.id)
 _WINNER = _rows_of_workload(schema.winners)
+_DELETE_WINNER = schema.winners.delete().where(schema.winners.c.workload_id == sa.bindparam("workload"))
 _OVERHEAD = _rows_of_workload(schema.overheads).with_only_columns(
     sa.func.sum(schema.overheads.c.spent_seconds)
 )
