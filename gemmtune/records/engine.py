@@ -12,6 +12,7 @@ from gemmtune.records.codec import MalformedRecord
 from gemmtune.records.location import FORMATS, Access, Database, locate
 
 WAIT_SECONDS = 60.0  # for a lock; a commit holds one for milliseconds
+BATCH_WORKLOADS = 100
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ T = TypeVar("T")
 def batches(workloads: Iterable[T]) -> Iterator[list[T]]:
     """A few at a time, so that reading or writing all their trials holds a lock only briefly."""
     remaining = iter(workloads)
-    while batch := list(itertools.islice(remaining, 100)):
+    while batch := list(itertools.islice(remaining, BATCH_WORKLOADS)):
         yield batch
 
 

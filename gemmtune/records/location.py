@@ -35,7 +35,7 @@ def locate(database: Database = None) -> "Location":
     text = os.fspath(database or settings.database())
     url = re.fullmatch(r"\s*(\w{2,})(?:\+\w+)?:(/.*)", text, re.DOTALL)
     if url is None:
-        if "password=" in text or "://" in text:
+        if re.search(r"password=|://|//[^/]*:[^/]*@", text):  # a mistyped URL must not name a file
             raise GemmtuneError("a database is a file's path, or a URL that begins postgresql://")
         return SqliteFile(text)
     scheme, rest = url[1].lower(), url[2]
