@@ -4,7 +4,6 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from gemmtune import dtypes
 from gemmtune.geometry import MAX_LEVELS, Level
 from gemmtune.problem import ACTIVATIONS, ANY, MAX_SIZE, Size, Span
 
@@ -26,7 +25,7 @@ _DTYPE_ALIASES = {
     "uint8": ("u8",),
     "int32": ("i32", "s32"),
 }
-_DTYPES = {alias: name for name in dtypes.ITEMSIZE for alias in (name, *_DTYPE_ALIASES.get(name, ()))}
+_DTYPES = {alias: name for name, aliases in _DTYPE_ALIASES.items() for alias in (name, *aliases)}
 
 _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([,_\s])\d{3}(\1\d{3}){0,8}")
@@ -89,7 +88,7 @@ def flag(text: str) -> bool:
 def dtype(text: str) -> str:
     name = re.sub(r"^(torch|numpy|np|cupy|jnp|ml_dtypes)\.", "", text.lower())
     if name not in _DTYPES:
-        raise ValueError(f"is not a type; the types are {', '.join(dtypes.ITEMSIZE)}")
+        raise ValueError(f"is not a type; the types are {', '.join(_DTYPE_ALIASES)}")
     return _DTYPES[name]
 
 
@@ -109,7 +108,11 @@ def activation(text: str) -> str:
 
 def _term_is_present(text: str, neutral: int) -> bool:
     """A flag, or the value that `matmul` will get. Only its presence shapes a kernel."""
-    return _number(text) != neutral if _NUMBER.fullmatch(text) else flag(text)
+    if _NUMBER.fullmatch(text):
+        return _number(text) != neutral
+    if text.lower() not in _FLAGS:
+        raise ValueError("is not a number, true or false")
+    return flag(text)
 
 
 def alpha(text: str) -> bool:

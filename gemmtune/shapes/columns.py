@@ -7,15 +7,11 @@ from collections.abc import Iterable
 from gemmtune.shapes.findings import ShapeError, quoted
 from gemmtune.shapes.rows import COLUMNS
 
-#: What `best` and `trials` add to a shape's columns. A shape list may hold them; they are not read.
-RESULT_COLUMNS = (
-    "device",
-    "template",
-    "config",
-    "status",
-    "seconds",
-    "gflops",
-    "baseline_gflops",
+#: What `best`, `trials` and `bench` add to a shape's columns, so that their output reads back quietly.
+_RESULT_COLUMN = re.compile(
+    r"device|target|threads|cache|template|config|origin|status|message|speedup|recorded_at"
+    r"|(\w+_)?(seconds|gflops)",
+    re.IGNORECASE,
 )
 
 #: Other tools' words for our columns, which no measure of spelling would connect with them.
@@ -36,7 +32,7 @@ def _letters(heading: str) -> str:
     return re.sub(r"[\s_-]", "", heading.lower())
 
 
-_KNOWN = {_letters(column): column for column in COLUMNS + RESULT_COLUMNS}
+_KNOWN = {_letters(column): column for column in COLUMNS}
 _MEANT = {_letters(word): column for column, words in _LOOKALIKES.items() for word in (column, *words)}
 _SPELLINGS = [_letters(column) for column in COLUMNS]
 
@@ -69,7 +65,9 @@ def check_headings(headings: Iterable[str]) -> list[str]:
             unknown.append(heading)
     if faults:
         raise ShapeError(*faults)
-    return unknown
+    # In a list that someone wrote, `device` or `threads` is a wish that would silently go unmet.
+    is_result = "template" in map(str.lower, unknown)
+    return [heading for heading in unknown if not (is_result and _RESULT_COLUMN.fullmatch(heading))]
 
 
 def ignoring(unknown: Iterable[str]) -> str:

@@ -44,7 +44,7 @@ def read_lines(
 
 
 def _has_content(line: str) -> bool:
-    return line.strip(" \t\r\n,;")[:1] not in ("", "#")
+    return bool(line.strip(" \t\r\n,;"))
 
 
 _TUNABLE_OPERATOR = re.compile(r"(Gemm|GemmAndBias|GemmStridedBatched)TunableOp_(.+)_[NTC]{2}")

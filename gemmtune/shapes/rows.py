@@ -39,7 +39,15 @@ class Shape:
     calls: int = 1
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.problem})" if self.name else str(self.problem)
+        return f"{self.name} ({self.description})" if self.name else self.description
+
+    @property
+    def description(self) -> str:
+        """The problem in a few words, with a note of any layout that sets it apart from a dense one."""
+        row = to_row(self)
+        notes = [f"{name}={row[name]}" for name in ("lda", "ldb", "ldc") if row[name] is not None]
+        notes += ["strided"] * bool(row["levels"]) + ["allow_tf32"] * row["allow_tf32"]
+        return " ".join([str(self.problem), *notes])
 
 
 def to_row(shape: Shape) -> dict[str, Any]:

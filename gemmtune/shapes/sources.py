@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,10 @@ from gemmtune.shapes.table import read_table
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_ROWS = 200_000
+
+#: A comment, which a spreadsheet may have quoted, or the fence round text pasted from Markdown.
+#: A spreadsheet's error values, such as #N/A, are bad cells and not comments.
+_COMMENT = re.compile(r'\s*("?#(?!N/A|[A-Z/0]+[!?])|```\w*\s*$)')
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Shape | Problem
 
@@ -78,7 +83,7 @@ def _rows(source: object, place: str, findings: Findings) -> Iterator[tuple[str,
 
 
 def _file_rows(file: str, findings: Findings) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    lines = _read_lines(file)
+    lines = ["" if _COMMENT.match(line) else line for line in _read_lines(file)]
     read = foreign.reader_for(lines)
     rows = foreign.read_lines(read, lines, file, findings) if read else read_table(lines, file, findings)
     faults_before, is_empty = len(findings.faults), True

@@ -16,8 +16,6 @@ MAX_TITLE_LINES = 100
 _DELIMITERS = ",;\t"
 #: The columns that a written list always has. The others appear where a shape uses them.
 _USUAL_COLUMNS = COLUMNS[: COLUMNS.index("calls") + 1]
-#: A comment, which a spreadsheet may have quoted. Its error values, such as #N/A, are bad cells instead.
-_COMMENT = re.compile(r'\s*"?#(?!N/A|[A-Z/0]+[!?])')
 _TRAILING_COMMENT = re.compile(r"(^|\s)#\s")
 #: Text that a spreadsheet would run, or that would read back as a comment. An apostrophe keeps it text.
 _NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
@@ -25,7 +23,6 @@ _NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
 
 def read_table(lines: Sequence[str], file: str, findings: Findings) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row, with its place."""
-    lines = ["" if _COMMENT.match(line) else line for line in lines]
     start, delimiter = _find_header(lines, file)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     headings: list[str] = []
@@ -86,7 +83,7 @@ def _name_cells(row: list[str], headings: list[str], columns: list[str | None]) 
             raise ShapeError(f"column {column or index + 1}: an open quotation mark swallows the next rows")
         if column == "name":
             named[column] = cell[1:] if cell.startswith("'") and _NEEDS_GUARD.match(cell) else cell
-        elif column in COLUMNS or index >= width:
+        elif column or index >= width:
             cell, *comment = _TRAILING_COMMENT.split(cell, maxsplit=1)
             if column:
                 named[column] = cell
