@@ -1,0 +1,1 @@
+"""`gemmtune.matmul` beside the installed libraries, as a program would call each."""

@@ -1,0 +1,91 @@
+"""What `gemmtune tune` prints while it runs: progress on standard error, and winners on standard output."""
+
+import statistics
+import sys
+from collections.abc import Sequence
+
+from gemmtune.cli.terminal import (
+    Column,
+    StatusLine,
+    Table,
+    complain,
+    counted,
+    duration,
+    figure,
+    machine,
+    note,
+    ratio,
+    widest,
+)
+from gemmtune.records.values import Winner
+from gemmtune.shapes import Shape
+from gemmtune.tuning.events import Event, RunStarted, ShapeFinished, ShapeSkipped, ShapeStarted, TrialEnded
+
+
+class TuningProgress:
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self.winners: list[Winner] = []
+        self.failed: list[Shape] = []
+        self._total = len(shapes)
+        self._ended = 0
+        self._new_trials = 0
+        self._status = StatusLine()
+        self._table = Table(
+            [
+                Column("shape", widest(map(str, shapes))),
+                Column("winner", 8),
+                *(Column(heading, 8, True) for heading in ("time", "GFLOP/s", "baseline", "speed-up")),
+                Column("trials", is_number=True),
+            ]
+        )
+
+    def tell(self, event: Event) -> None:
+        match event:
+            case RunStarted(targets=targets):
+                note(f"Tuning {counted(self._total, 'shape')} on {', '.join(map(machine, targets))}")
+            case ShapeStarted(shape=shape):
+                self._status.show(self._heading(shape), 0)
+            case TrialEnded(shape=shape):
+                self._new_trials += 1
+                text = f"{counted(event.trials, 'trial')}, best {duration(event.best_seconds)}"
+                self._status.show(f"{self._heading(shape)}: {text}", event.fraction)
+            case ShapeFinished():
+                self._finish(event)
+            case ShapeSkipped(shape=shape, reason=reason):
+                self._ended += 1
+                self._status.clear()
+                complain("warning", f"skipped {shape}: {reason}")
+
+    def _heading(self, shape: Shape) -> str:
+        return f"[{self._ended + 1}/{self._total}] {shape.name or shape}"
+
+    def _finish(self, event: ShapeFinished) -> None:
+        self._ended += 1
+        self._status.clear()
+        shape, winner = event.shape, event.winner
+        if winner is None:
+            self.failed.append(shape)
+            self._table.print(str(shape), "none", "-", "-", "-", "-", str(event.trials))
+        else:
+            self.winners.append(winner)
+            times = winner.seconds, winner.baseline_seconds
+            rates = [figure(seconds and shape.problem.flops / seconds / 1e9) for seconds in times]
+            speedup = ratio(winner.baseline_seconds, winner.seconds)
+            self._table.print(
+                str(shape), winner.template, duration(winner.seconds), *rates, speedup, str(event.trials)
+            )
+        sys.stdout.flush()
+
+    def __enter__(self) -> "TuningProgress":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._status.clear()
+        if kind is KeyboardInterrupt:
+            note("Interrupted. Finished trials are kept, and the same command resumes.")
+        elif kind is None and self.winners:
+            summary = f"{len(self.winners):,} of {counted(self._total, 'shape')} tuned"
+            summary += f", with {counted(self._new_trials, 'new trial')}"
+            if gains := [w.baseline_seconds / w.seconds for w in self.winners if w.baseline_seconds]:
+                summary += f"; geometric mean {statistics.geometric_mean(gains):.2f}x the baseline"
+            note(summary)
