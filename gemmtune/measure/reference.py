@@ -60,8 +60,8 @@ class Reference:
             right = abs(got.astype(self.expected.dtype) - self.expected) <= self.tolerance
         if not right.all():
             at = tuple(map(int, np.unravel_index(right.argmin(), right.shape)))
-            wrong = right.size - np.count_nonzero(right)
-            return f"{wrong} of {right.size} elements are wrong: out{list(at)} is {got[at]}, not {self.expected[at]}"
+            share = f"{right.size - np.count_nonzero(right)} of {right.size}"
+            return f"{share} elements are wrong: out{list(at)} is {got[at]}, not {self.expected[at]}"
         self._layout.view(self._passed)[...] = got
         return None if np.array_equal(_bits(flat), _bits(self._passed)) else "it wrote outside out"
 
@@ -83,7 +83,10 @@ def _product(operands: Operands) -> tuple[np.ndarray, np.ndarray | None]:
         x, y = (operand[part if len(operand) > 1 else ...].astype(wide, copy=False) for operand in (a, b))
         product[part] = x @ y
         if norms is not None:
-            rows, columns = np.einsum("...mk,...mk->...m", x, x.conj()), np.einsum("...kn,...kn->...n", y, y.conj())
+            rows, columns = (
+                np.einsum("...mk,...mk->...m", x, x.conj()),
+                np.einsum("...kn,...kn->...n", y, y.conj()),
+            )
             norms[part] = np.sqrt(rows.real)[..., :, None] * np.sqrt(columns.real)[..., None, :]
     if dtypes.is_integer(problem.dtype):
         return product.astype(np.int64).astype(np.int32), None  # wraps, as the sum does

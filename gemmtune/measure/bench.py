@@ -1,0 +1,139 @@
+"""What runs in the worker processes: a `Compiler` in several, and the `Bench` in one."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gemmtune.backends import Program, backend_for
+from gemmtune.measure import memory, timing
+from gemmtune.measure.samples import sample_problems
+from gemmtune.measure.stands import Stand
+from gemmtune.problem import Problem
+from gemmtune.target import Target
+from gemmtune.templates import Config, Template
+
+#: Long enough for the library's threads, or the kernels', to stop spinning and leave the cores to the other.
+HANDOVER_SECONDS = 0.0005
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A compiled candidate."""
+
+    program: Program = field(compare=False)
+    digest: str
+    is_library: bool
+
+
+class Measurement(NamedTuple):
+    samples: tuple[float, ...]
+    ratio: float | None  # to the rival's time
+    run_seconds: float  # one call on every sample size
+
+
+class Compiler:
+    """Compiles into the rig's own cache folder, from which the bench loads."""
+
+    def __init__(self, target: Target) -> None:
+        self._backend = backend_for(target.device)
+        self._target = target
+
+    def emit(self, template: Template, config: Config) -> Program:
+        return template.emit(config)
+
+    def compile(self, program: Program) -> None:
+        self._backend.load(program, self._target)
+
+
+class Bench:
+    """Holds one problem's operands, and checks and times kernels on them."""
+
+    def __init__(self, target: Target) -> None:
+        self.backend = backend_for(target.device)
+        self.backend.probe()  # each process asks for the device, and for AMX, by itself
+        self.target = target
+        self.library_ran_last = False
+        self.stands: list[Stand] = []
+        self._real_stands: list[Stand] = []
+        self._runners: dict[Entrant, _Runner] = {}
+
+    def open(self, problem: Problem, ring_bytes: int) -> None:
+        self.problem = problem
+        self.stands, self._real_stands, self._runners = [], [], {}
+        needed, free = memory.needed_bytes(problem, ring_bytes), memory.free_bytes()
+        if needed > free:
+            raise memory.shortage(problem, needed, f"{free:,.0f} are free")
+        self.stands = self._make_stands(reals=False, ring_bytes=ring_bytes)
+
+    def measure(self, entrant: Entrant, rival: Entrant | None, seconds_left: float) -> Measurement:
+        """Checks on small integers, then times beside the rival."""
+        started = time.perf_counter()
+        self._runners = {known: runner for known, runner in self._runners.items() if known == rival}
+        beside = self._runner(rival) if rival else None
+        runner = self._runner(entrant)
+        seconds, seconds_left = runner.latest_seconds, seconds_left - (time.perf_counter() - started)
+        ratio = seconds / beside.latest_seconds if beside else None
+        if seconds >= timing.LONG_CALL_SECONDS and (seconds_left <= 0 or (ratio or 0) > timing.HOPELESS):
+            return Measurement((seconds,), ratio, runner.run_seconds)
+        return Measurement(*timing.time_beside(runner, beside, seconds_left), runner.run_seconds)
+
+    def verify(self, entrant: Entrant) -> float:
+        """Checks on random reals. Returns the rough time of that run."""
+        self._real_stands = self._real_stands or self._make_stands(reals=True, ring_bytes=0)
+        self._runners[entrant] = runner = _Runner(self, entrant, self._real_stands)
+        return runner.latest_seconds
+
+    def race(self, entrants: Sequence[Entrant], seconds: float, min_rounds: int) -> list[list[float]]:
+        return timing.race([self._runner(entrant) for entrant in entrants], seconds, min_rounds)
+
+    def _runner(self, entrant: Entrant) -> "_Runner":
+        if entrant not in self._runners:
+            self._runners[entrant] = _Runner(self, entrant, self.stands)
+        return self._runners[entrant]
+
+    def _make_stands(self, reals: bool, ring_bytes: int) -> list[Stand]:
+        self.library_ran_last = True  # for the reference
+        try:
+            samples = sample_problems(self.problem)
+            return [Stand(self.backend, sample, reals=reals, ring_bytes=ring_bytes) for sample in samples]
+        except MemoryError as error:  # CuPy's is one too
+            needed = memory.needed_bytes(self.problem, ring_bytes)
+            raise memory.shortage(self.problem, needed, f"they could not be had ({error})") from None
+
+
+class _Runner:
+    """A kernel bound to every sample size. There is no way to make one without passing a check."""
+
+    def __init__(self, bench: Bench, entrant: Entrant, checked_on: Sequence[Stand]) -> None:
+        self._bench = bench
+        self._is_library = entrant.is_library
+        kernel = bench.backend.load(entrant.program, bench.target)
+        self._launches = [kernel.bind(bench.problem.lowered(s.sample.geometry())[1]) for s in bench.stands]
+        self._take_cores()
+        self._seconds = [
+            stand.check(launch) for stand, launch in zip(checked_on, self._launches, strict=True)
+        ]
+
+    @property
+    def run_seconds(self) -> float:
+        return sum(self._seconds)
+
+    @property
+    def latest_seconds(self) -> float:
+        """A call of the typical size, at the geometric mean of the samples' rates: each counts the same."""
+        flops = self._bench.problem.flops
+        pairs = zip(self._seconds, self._bench.stands, strict=True)
+        return statistics.geometric_mean(seconds * flops / stand.sample.flops for seconds, stand in pairs)
+
+    def turn(self) -> float:
+        self._take_cores()
+        each = zip(self._bench.stands, self._launches, self._seconds, strict=True)
+        self._seconds = [stand.time(launch, seconds) for stand, launch, seconds in each]
+        return self.latest_seconds
+
+    def _take_cores(self) -> None:
+        if self._bench.library_ran_last != self._is_library:
+            self._bench.library_ran_last = self._is_library
+            time.sleep(HANDOVER_SECONDS)

@@ -1,0 +1,111 @@
+"""Chooses the winner: the leaders, the stored winner and the baseline are checked on reals, then raced."""
+
+import math
+import time
+from collections.abc import Generator
+from typing import NamedTuple
+
+from gemmtune.backends import backend_for
+from gemmtune.measure import timing
+from gemmtune.measure.bench import Entrant
+from gemmtune.measure.failures import Failure, Unmeasurable
+from gemmtune.records.values import Trial, Winner
+from gemmtune.tuning.field import Field
+from gemmtune.tuning.past import Candidate, Named, key
+
+#: The race takes this share of a search's time, within these bounds.
+RACE_SHARE = 0.06
+MIN_RACE_SECONDS = 0.03
+MAX_RACE_SECONDS = 2.0
+MAX_LEADERS = 12
+#: The stored winner stays unless a finalist takes less than this share of its time.
+TO_UNSEAT = 0.99
+
+# For the reserve: reals and their reference, as a multiple of what the integers took; compiling the winner.
+_REALS_TO_INTEGERS = 3
+_KEEPING_SECONDS = 0.05
+
+
+class _Finalist(NamedTuple):
+    candidate: Candidate
+    entrant: Entrant
+    rough_seconds: float
+
+
+def race_seconds(search_seconds: float) -> float:
+    return min(max(RACE_SHARE * search_seconds, MIN_RACE_SECONDS), MAX_RACE_SECONDS)
+
+
+def reserve_seconds(field: Field, search_seconds: float) -> float:
+    """About what the finals would take if they began now."""
+    baseline = [trial for trial in field.trials[:1] if field.templates[trial.template].is_baseline]
+    runs = sum(trial.seconds or 0 for trial in _leaders(field.ranking()) + baseline)
+    return (
+        race_seconds(search_seconds)
+        + _REALS_TO_INTEGERS * field.rig.open_seconds
+        + 2 * runs
+        + _KEEPING_SECONDS
+    )
+
+
+def hold_finals(
+    field: Field, stored: Winner | None, seconds: float, deadline: float
+) -> Generator[Trial, None, Winner | None]:
+    """Yields a failed trial for each finalist that proves wrong, which the caller adds to the field."""
+    finalists: dict[object, _Finalist] = {}
+    while unseen := {key(named): named for named in _invited(field, stored) if key(named) not in finalists}:
+        for named, built in zip(unseen.values(), field.build_all(unseen.values()), strict=True):
+            candidate = Candidate(named.template, named.config)
+            try:
+                if isinstance(built.result, Failure):
+                    raise built.result
+                finalists[key(named)] = _Finalist(candidate, built.result, field.rig.verify(built.result))
+            except Failure as failure:
+                yield field.failed(candidate, built, failure)
+    if not finalists:
+        return None
+
+    holder = key(stored) if stored else None
+    try:
+        raced = _race(field, list(finalists.values()), seconds, deadline, holder in finalists)
+    except Failure as failure:
+        # Each passed alone, so nothing tells which is at fault. The next run holds the finals again.
+        raise Unmeasurable(f"its finals ended in a {failure.status} ({failure.message})") from None
+    samples = dict(zip(finalists, raced, strict=True))
+    times = dict(zip(finalists, timing.standings(raced), strict=True))
+    best = min(times, key=lambda name: times[name] * (TO_UNSEAT if name == holder else 1))
+    candidate, entrant, _ = finalists[best]
+    backend_for(field.rig.target.device).load(entrant.program, field.rig.target)  # into the user's cache
+    return Winner(
+        template=candidate.template,
+        config=candidate.config,
+        seconds=times[best],
+        baseline_seconds=times.get(key(field.baseline)),
+        samples=tuple(samples[best]),
+        digest=entrant.digest,
+        compiler=field.compiler,
+    )
+
+
+def _leaders(ranking: list[Trial]) -> list[Trial]:
+    """More trials hold more lucky readings, so they send more to the finals."""
+    count = min(2 + math.isqrt(len(ranking)) // 2, MAX_LEADERS)
+    return [x for x in ranking[:count] if (x.seconds or 0) <= timing.UNPROMISING * (ranking[0].seconds or 0)]
+
+
+def _invited(field: Field, stored: Winner | None) -> list[Named]:
+    failed = {key(trial) for trial in field.trials if trial.seconds is None}
+    invited: list[Named | None] = [*_leaders(field.ranking()), stored, field.baseline]
+    return [named for named in invited if named and key(named) not in failed]
+
+
+def _race(
+    field: Field, finalists: list[_Finalist], seconds: float, deadline: float, defended: bool
+) -> list[list[float]]:
+    rough = [[finalist.rough_seconds] for finalist in finalists]
+    # A long call was timed fairly when it was checked, but one sample is too little to unseat a winner.
+    one_will_do = min(rough)[0] >= timing.LONG_CALL_SECONDS and not defended
+    if one_will_do and time.perf_counter() + sum(own[0] for own in rough) > deadline:
+        return rough
+    min_rounds = 1 if one_will_do else timing.RACE_HEAT_ROUNDS
+    return field.rig.race([finalist.entrant for finalist in finalists], seconds, min_rounds)
