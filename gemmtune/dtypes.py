@@ -11,7 +11,11 @@ ITEMSIZE = {
     "complex128": 16,
     "int8": 1,
     "uint8": 1,
+    "int16": 2,
+    "uint16": 2,
     "int32": 4,
+    "uint32": 4,
+    "int64": 8,
 }
 
 #: The pairs of operand types that templates serve, each with its result types, the default first.

@@ -1,0 +1,1 @@
+"""CPU kernel families, one to a module. What they share is in `parts`."""

@@ -1,0 +1,1 @@
+"""What CPU kernel families are built from."""

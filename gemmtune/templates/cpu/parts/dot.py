@@ -1,0 +1,80 @@
+"""The dot-product micro-kernel, for a B that is contiguous along K: it reads B once, where it lies."""
+
+from collections.abc import Iterator
+
+from gemmtune.codegen import Function, Index, Matrix, Variable, Vec
+from gemmtune.codegen.function import LINE_BYTES
+from gemmtune.codegen.lanes import sum_lanes
+from gemmtune.dtypes import ITEMSIZE
+from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
+from gemmtune.templates.cpu.parts.buffers import Scratch, Strip
+from gemmtune.templates.cpu.parts.lookahead import Lookahead
+from gemmtune.templates.cpu.parts.nest import MicroKernel, Sums, Tile
+from gemmtune.templates.cpu.parts.packing import Extent, at_most, clamped
+
+
+class DotProduct(MicroKernel):
+    """Vectors run along K. Each result has a vector of partial sums, and they are folded together at the end."""
+
+    def __init__(
+        self,
+        code: Function,
+        arithmetic: Arithmetic,
+        *,
+        mr: int,
+        columns: int,
+        unroll: int,
+        prefetch_bytes: int,
+    ) -> None:
+        super().__init__(code, arithmetic)
+        self.mr, self.nr, self.lanes = mr, 1, columns
+        self._vector_elements = arithmetic.lanes * arithmetic.depth
+        self.k_step = self._vector_elements * unroll
+        self._unroll, self._prefetch_bytes = unroll, prefetch_bytes
+
+    def reserve(self, scratch: Scratch, nc: int, kc: int) -> None:
+        self._strip = Strip(self.packer, scratch, self.mr, kc)
+
+    def strips(self, rows: Extent) -> Iterator[tuple[Index, int, Index]]:
+        for i, count in rows.tiles(self.code, self.mr):
+            yield i, at_most(count, self.mr), count
+
+    def pack_strip(self, a: Matrix, rows: Index, ks: Extent) -> Matrix:
+        return self._strip.pack_rows(a, rows, ks)
+
+    def multiply(self, strip: Matrix, b: Matrix, tile: Tile, ks: Extent, ahead: Lookahead) -> Sums:
+        code, arithmetic, lanes = self.code, self.arithmetic, self.arithmetic.lanes
+        zero = Vec.full(code, arithmetic.total, lanes)
+        columns = [
+            b[0, tile.column + clamped(j, tile.columns)] for j in range(at_most(tile.columns, self.lanes))
+        ]
+        sums = [
+            [[Variable(zero) for _ in range(arithmetic.parts)] for _ in columns] for _ in range(tile.height)
+        ]
+        # Whole tiles ahead, so that what is fetched is not what the other columns are reading now.
+        tile_bytes = self.lanes * ks.count * ITEMSIZE[b.corner.dtype]
+        distance = (self._prefetch_bytes // tile_bytes + 1) * self.lanes * b.column_stride
+
+        for vectors in ks.words(code, self._vector_elements, self._unroll):
+            for position, (vector, count) in enumerate(vectors):
+                k = vector * self._vector_elements
+                starts_line = position * self._vector_elements * ITEMSIZE[b.corner.dtype] % LINE_BYTES == 0
+                a_words = [
+                    arithmetic.spread(strip[i, vector * lanes].load(lanes)) for i in range(tile.height)
+                ]
+                for j, column in enumerate(columns):
+                    if self._prefetch_bytes and starts_line:
+                        (column + k + distance).prefetch()
+                    b_words = self.packer.along(column + k, count, "b")
+                    for row, factors in zip(sums, a_words, strict=True):
+                        for part, factor in zip(row[j], factors, strict=True):
+                            part.set(arithmetic.multiply_add(part.get(), factor, b_words))
+
+        partial = []
+        for row in sums:
+            partial += [arithmetic.combine([part.get() for part in total]) for total in row]
+            partial += [zero] * (self.lanes - len(row))
+        totals = sum_lanes(partial, group=self.lanes)
+        if arithmetic.offset:
+            totals = [total + self._strip.initial_sum(i, self.lanes) for i, total in enumerate(totals)]
+        return [[total] for total in totals]

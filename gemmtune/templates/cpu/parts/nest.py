@@ -1,0 +1,271 @@
+"""The loop nest round every micro-kernel. It knows no instruction set.
+
+    for each task: a product of the batch, NC columns and up to MC rows
+        for each KC of K:           B's block is made ready, and stays in L2
+            for each MR rows:       A's strip is made ready, and stays in L1
+                for each NR columns:    one tile of sums, in registers
+
+Sums between blocks of K stay in scratch, in the accumulator's type, so a result is rounded once. With
+`swap` the nest computes Cᵀ = Bᵀ · Aᵀ, so that vectors run along the user's M, and transposes each tile.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from gemmtune.codegen import (
+    Function,
+    Index,
+    Matrix,
+    Pointer,
+    Variable,
+    Vec,
+    ceil_div,
+    maximum,
+    minimum,
+    round_up,
+)
+from gemmtune.codegen.lanes import transpose
+from gemmtune.dtypes import ITEMSIZE
+from gemmtune.problem import bounds
+from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
+from gemmtune.templates.cpu.parts.buffers import Panels, Scratch
+from gemmtune.templates.cpu.parts.call import Call, Operands
+from gemmtune.templates.cpu.parts.epilogue import Epilogue
+from gemmtune.templates.cpu.parts.lookahead import Lookahead
+from gemmtune.templates.cpu.parts.packing import Extent, Packer, at_most
+
+Sums = list[list[Vec]]  # by row, then vector
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocking:
+    mc: int
+    nc: int
+    kc: int
+    split: str = "m"  # the finest cut between threads: "batch", "n" or "m"
+    lookahead: int = 0  # the cache level into which the next operands are prefetched; 0 for none
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A tile's place in its block. Its code is for `height` rows of `vectors` vectors."""
+
+    height: int
+    rows: Index
+    column: Index
+    vectors: int
+    columns: Index
+
+    def count(self, vector: int, lanes: int) -> Index:
+        return lanes if vector < self.vectors - 1 else self.columns - vector * lanes
+
+
+class MicroKernel(ABC):
+    """Multiplies a strip of A by a block of B, a tile at a time. It owns its packing, edges and set-up."""
+
+    mr: int
+    nr: int  # in vectors
+    lanes: int  # of those vectors
+    k_step: int  # blocks of K are a multiple of this
+    panels: Panels | None = None  # where B is packed, if it is
+
+    def __init__(self, code: Function, arithmetic: Arithmetic) -> None:
+        self.code = code
+        self.arithmetic = arithmetic
+        self.packer = Packer(code, arithmetic)
+
+    @abstractmethod
+    def reserve(self, scratch: Scratch, nc: int, kc: int) -> None: ...
+
+    def engaged(self) -> AbstractContextManager[None]:
+        """Surrounds all of a thread's work."""
+        return nullcontext()
+
+    def pack_block(self, b: Matrix, columns: Extent, ks: Extent) -> None:
+        assert self.panels
+        self.panels.pack(b, columns, ks)
+
+    @abstractmethod
+    def strips(self, rows: Extent) -> Iterator[tuple[Index, int, Index]]:
+        """Loops over a block's rows: (first row, height of the code, rows that exist)."""
+
+    @abstractmethod
+    def pack_strip(self, a: Matrix, rows: Index, ks: Extent) -> Matrix:
+        """The strip as a matrix of words."""
+
+    @abstractmethod
+    def multiply(self, strip: Matrix, b: Matrix, tile: Tile, ks: Extent, ahead: Lookahead) -> Sums:
+        """The tile's sums over this block of K. Rows and lanes past its edges may hold anything."""
+
+
+def _even_block(total: Index, blocks: Index, multiple: int) -> Index:
+    return round_up(ceil_div(total, blocks), multiple)
+
+
+class Nest:
+    def __init__(self, call: Call, micro: MicroKernel, blocking: Blocking) -> None:
+        self.call, self.code, self.micro, self.blocking = call, call.code, micro, blocking
+        self.epilogue = Epilogue(call, has_subnormals=not micro.arithmetic.never_subnormal)
+        self.swap = micro.arithmetic.swap
+        self.m, self.n = (call.n, call.m) if self.swap else (call.m, call.n)
+        self.a_name, self.b_name = "ba" if self.swap else "ab"  # the user's names for our operands
+        self.width = micro.nr * micro.lanes
+        self.strips = ceil_div(self.m, micro.mr)
+
+        # Blocks are evened out, so that the last one is no sliver.
+        most_nc, most_kc = round_up(blocking.nc, self.width), round_up(blocking.kc, micro.k_step)
+        column_blocks = ceil_div(self.n, most_nc)
+        if not isinstance(self.n, int):  # and small enough to give every thread one
+            column_blocks = maximum(column_blocks, ceil_div(call.parts, call.batch * self.strips))
+        self.nc = _even_block(self.n, column_blocks, self.width)
+        self.kc = _even_block(call.k, ceil_div(call.k, most_kc), micro.k_step)
+        self.column_blocks = ceil_div(self.n, self.nc)
+        self.has_k_blocks = bounds(call.problem.k).hi > most_kc
+
+        self.scratch = Scratch(call.scratch)
+        self.most_nc = at_most(self.nc, most_nc)
+        micro.reserve(self.scratch, self.most_nc, at_most(self.kc, most_kc))
+        self.most_strips = at_most(self.strips, ceil_div(blocking.mc, micro.mr))
+        if self.has_k_blocks:
+            self.partial = self.scratch.take(
+                micro.arithmetic.total, self.most_strips * micro.mr * self.most_nc
+            )
+
+    def emit(self) -> None:
+        call, code, strips, blocks = self.call, self.code, self.strips, self.column_blocks
+        grain = {"batch": blocks * strips, "n": strips, "m": 1}[self.blocking.split]
+        first, last = call.share(call.batch * blocks * strips, grain)
+        cuts_rows = strips != 1 and (grain == 1 or (self.has_k_blocks and self.most_strips != strips))
+        position = code.counter(first)
+        with self.micro.engaged(), code.repeat() as leave:
+            task = position.get()
+            leave.when(task >= last)
+            column_task, strip, run = task // strips, 0, strips
+            if cuts_rows:
+                strip = task % strips
+                run = minimum(strips - strip, last - task)
+                run = minimum(run, self.most_strips) if self.has_k_blocks else run
+            if blocks == 1:
+                index, block = column_task, 0
+            elif call.problem.broadcast == self.b_name:  # a packed block serves the whole batch
+                index, block = column_task % call.batch, column_task // call.batch
+            else:
+                index, block = column_task // blocks, column_task % blocks
+            operands = call.operands(index)
+            self._task(operands.transposed if self.swap else operands, strip, run, block)
+            position.set(task + run)
+        with code.when(self.micro.packer.doubt()):
+            code.give(1)
+
+    def _task(self, operands: Operands, first_strip: Index, run: Index, block: Index) -> None:
+        code, micro, k = self.code, self.micro, self.call.k
+        i0, j0 = first_strip * micro.mr, block * self.nc
+        rows = Extent(minimum(run * micro.mr, self.m - i0), self.m, micro.mr)
+        columns = Extent(minimum(self.nc, self.n - j0), self.n, self.nc)
+        with code.loop(k, step=self.kc) if self.has_k_blocks else nullcontext(0) as k0:
+            ks = Extent(minimum(self.kc, k - k0) if self.has_k_blocks else k, k, self.kc)
+            b = operands.b.at(k0, j0)
+            self._pack_unless_packed(b, columns, ks)
+            for i, height, valid_rows in micro.strips(rows):
+                a, c = operands.a.at(i0 + i, k0), operands.c.at(i0 + i, j0)
+                ahead = self._look_ahead(a, b, c, strip=first_strip + i // micro.mr)
+                strip = micro.pack_strip(a, valid_rows, ks)
+                for j, vectors, count in self._column_tiles(columns):
+                    tile = Tile(height, valid_rows, j, vectors, count)
+                    sums = micro.multiply(strip, b, tile, ks, ahead)
+                    for totals in self._carry(sums, i * self.most_nc + j * height, k0):
+                        self._store(totals, tile, c, operands.bias.at(i0 + i, j0))
+
+    def _pack_unless_packed(self, b: Matrix, columns: Extent, ks: Extent) -> None:
+        if not self.micro.panels:
+            return
+        code, packed = self.code, self.call.scratch
+        wanted = b.corner.address, columns.count, ks.count
+        with code.when(
+            packed[0].differs(wanted[0]) | packed[1].differs(wanted[1]) | packed[2].differs(wanted[2])
+        ):
+            packed[0], packed[1], packed[2] = wanted
+            self.micro.pack_block(b, columns, ks)
+
+    def _column_tiles(self, columns: Extent) -> Iterator[tuple[Index, int, Index]]:
+        """(column, vectors, count). A ragged edge of run-time width gets code for each number of vectors."""
+        lanes = self.micro.lanes
+        for j, count in columns.tiles(self.code, self.width):
+            if isinstance(count, int):
+                yield j, ceil_div(count, lanes), count
+                continue
+            for vectors in range(1, self.micro.nr + 1):
+                with self.code.when((count > (vectors - 1) * lanes) & (count <= vectors * lanes)):
+                    yield j, vectors, count
+
+    def _look_ahead(self, a: Matrix, b: Matrix, c: Matrix, strip: Index) -> Lookahead:
+        """While one strip is multiplied: the next strip of A and of C, and a share of the next block of B."""
+        micro, ahead = self.micro, Lookahead(self.code, self.blocking.lookahead)
+        if not self.blocking.lookahead:
+            return ahead
+        words = ceil_div(minimum(self.kc, self.call.k), micro.arithmetic.depth)
+        steps = ceil_div(minimum(self.nc, self.n), self.width) * words
+
+        def follow(start: Pointer, elements: Index, shares: Index = 1, share: Index = 0) -> None:
+            size = ceil_div(elements, shares)
+            ahead.follow(start + share * size, ceil_div(size * ITEMSIZE[start.dtype], steps))
+
+        shared = self.call.problem.broadcast
+        if a.is_row_major and shared != self.a_name:
+            follow(a[micro.mr, 0], micro.mr * self.call.k)
+        elif shared != self.a_name:
+            following = a[-1 * strip * micro.mr, 0] + self.call.step(self.a_name)
+            follow(following, self.m * self.call.k, self.strips, strip)
+        if shared != self.b_name or self.column_blocks != 1:
+            by_columns = self.column_blocks != 1 and not b.is_row_major
+            following = b[0, self.nc] if by_columns else b.corner + self.call.step(self.b_name)
+            follow(following, minimum(self.nc, self.n) * self.call.k, self.strips, strip)
+        if c.is_row_major:
+            follow(c[micro.mr, 0], micro.mr * minimum(self.nc, self.n))
+        else:
+            following = c[-1 * strip * micro.mr, 0] + self.call.step("c")
+            follow(following, self.m * minimum(self.nc, self.n), self.strips, strip)
+        return ahead
+
+    def _carry(self, sums: Sums, offset: Index, k0: Index) -> Iterator[Sums]:
+        """Adds the earlier blocks' sums. Yields them after the last block of K, and else saves them."""
+        if not self.has_k_blocks:
+            yield sums
+            return
+        lanes, vectors = self.micro.lanes, len(sums[0])
+        totals = [Variable(total) for row in sums for total in row]
+        slots = [self.partial + offset + i * lanes for i in range(len(totals))]
+        with self.code.when(k0 > 0):
+            for total, slot in zip(totals, slots, strict=True):
+                total.set(total.get() + slot.load(lanes))
+        for is_last in self.code.either(k0 + self.kc >= self.call.k):
+            if is_last:
+                yield [
+                    [total.get() for total in totals[i : i + vectors]] for i in range(0, len(totals), vectors)
+                ]
+            else:
+                for total, slot in zip(totals, slots, strict=True):
+                    slot.store(total.get())
+
+    def _store(self, sums: Sums, tile: Tile, c: Matrix, bias: Matrix) -> None:
+        lanes = self.micro.lanes
+
+        def store(row: Index, column: Index, total: Vec, count: Index) -> None:
+            terms = bias[row, column].load(total.lanes, count) if self.epilogue.has_bias else None
+            self.epilogue.store(c[row, column], total, count, terms)
+
+        if c.is_row_major and (bias.is_row_major or not self.epilogue.has_bias):
+            for i, row in enumerate(sums):
+                with self.code.when(tile.rows > i):
+                    for v, total in enumerate(row):
+                        store(i, tile.column + v * lanes, total, tile.count(v, lanes))
+            return
+        for v in range(tile.vectors):
+            count = tile.count(v, lanes)
+            for i in range(0, tile.height, lanes):
+                columns = transpose([row[v] for row in sums[i : i + lanes]])
+                for j, total in enumerate(columns[: at_most(count, lanes)]):
+                    with self.code.when(count > j):
+                        store(i, tile.column + v * lanes + j, total, minimum(tile.rows - i, total.lanes))
