@@ -123,13 +123,11 @@ def decode_target(key: str, name: str) -> Target:
 @_decoder
 def decode_trial(row: Columns) -> Trial:
     status = Status(row["status"])
-    if _finite(row["spent_seconds"]) < 0:
-        raise ValueError("a trial cannot take less than no time")
     return Trial(
         **_decode_kernel(row),
         status=status,
         seconds=_time(row["seconds"]) if status is Status.OK else None,
-        spent_seconds=row["spent_seconds"],
+        spent_seconds=decode_spent(row),
         predicted_seconds=_optional(_time, row["predicted_seconds"]),
         message=_text(row["message"]),
     )
@@ -142,6 +140,14 @@ def decode_winner(row: Columns) -> Winner:
         seconds=_time(row["seconds"]),
         baseline_seconds=_optional(_time, row["baseline_seconds"]),
     )
+
+
+@_decoder
+def decode_spent(row: Columns) -> float:
+    """The seconds that a trial or an overhead took from the budget."""
+    if _finite(row["spent_seconds"]) < 0:
+        raise ValueError("nothing takes less than no time")
+    return row["spent_seconds"]
 
 
 @_decoder

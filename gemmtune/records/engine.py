@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -11,7 +13,7 @@ from gemmtune.errors import warn_once
 from gemmtune.records.codec import MalformedRecord
 from gemmtune.records.location import FORMATS, Access, Database, locate
 
-WAIT_SECONDS = 60.0  # for a lock; a commit holds one for milliseconds
+WAIT_SECONDS = 30.0  # for a lock; a commit holds one for milliseconds
 BATCH_WORKLOADS = 100
 
 T = TypeVar("T")
@@ -22,6 +24,29 @@ def batches(workloads: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(workloads)
     while batch := list(itertools.islice(remaining, BATCH_WORKLOADS)):
         yield batch
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Delivers a first Ctrl-C when the block ends, and a second at once.
+
+    A traceback keeps an interrupted cursor alive, and with it SQLite's lock, just when the tuner
+    has its last winner to write.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+
+    def defer(*_: object) -> None:
+        signal.signal(signal.SIGINT, handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGINT, handler) is not defer:
+            signal.raise_signal(signal.SIGINT)
 
 
 class Engine:
@@ -58,7 +83,7 @@ class Engine:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self.location.explaining(self._access), self._engine.connect() as connection:
+        with _ctrl_c_deferred(), self.location.explaining(self._access), self._engine.connect() as connection:
             yield connection
 
     def fetch(self, query: sa.Select, **parameters: object) -> list[dict[str, Any]]:
@@ -82,7 +107,7 @@ class Engine:
 
         Writers take turns, so what one has read stays true while it writes, and none can deadlock.
         """
-        with self.location.explaining("write"), self._engine.begin() as connection:
+        with _ctrl_c_deferred(), self.location.explaining("write"), self._engine.begin() as connection:
             connection.exec_driver_sql(self.location.take_turn)
             yield connection
 

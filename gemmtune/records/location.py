@@ -130,6 +130,8 @@ class SqliteFile(Location):
             {"peek": "mode=ro", "read": "mode=rw", "write": "mode=rwc"}[access], wait_seconds
         )
         connection.execute("PRAGMA foreign_keys = ON" if access == "write" else "PRAGMA query_only = ON")
+        if access == "peek":
+            connection.execute("PRAGMA cache_size = 32")  # one pass gains nothing from touching fresh memory
         return connection
 
     def _open(self, options: str, wait_seconds: float) -> sqlite3.Connection:

@@ -1,7 +1,7 @@
 """Copies records from one database into another."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,12 @@ from gemmtune.records.engine import Engine, batches
 from gemmtune.records.location import Database
 from gemmtune.records.store import adopt_workload, put_winner, winner_row
 from gemmtune.records.values import Workload
+
+_DECODERS: dict[sa.Table, Callable[[codec.Columns], object]] = {
+    schema.winners: codec.decode_winner,
+    schema.trials: codec.decode_trial,
+    schema.overheads: codec.decode_spent,
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ def merge(source: Database, destination: Database = None, *, best_only: bool = F
             ids = [source_id for source_id, *_ in batch]
             # Winners are read first, so that the trial behind each is there to be read too.
             tables = [schema.winners] if best_only else [schema.winners, schema.trials, schema.overheads]
-            rows = {table: origin.fetch(_rows_of(table, ids)) for table in tables}
+            rows = {table: list(_sound_rows(origin, table, ids)) for table in tables}
             with home.writing() as connection:
                 new_ids = {}
                 for source_id, workload, label in batch:
@@ -44,7 +50,7 @@ def merge(source: Database, destination: Database = None, *, best_only: bool = F
                 for table in tables:
                     moved = [_moved(row, new_ids) for row in rows[table]]
                     if table is schema.winners:
-                        added["winners"] += sum(_offer_winner(origin, connection, row) for row in moved)
+                        added["winners"] += sum(_offer_winner(connection, row) for row in moved)
                     else:
                         added[table.name] += _add_new(connection, table, moved)
     return Merged(added["workloads"], added["trials"], added["winners"])
@@ -57,6 +63,17 @@ def _workloads(origin: Engine, best_only: bool) -> Iterator[tuple[int, Workload,
     for row in [] if origin.is_empty else origin.fetch(query):
         with origin.passing_over_malformed():
             yield row["id"], codec.decode_workload(row), codec.decode_label(row)
+
+
+def _sound_rows(origin: Engine, table: sa.Table, workload_ids: list[int]) -> Iterator[codec.Columns]:
+    """Damage is not spread."""
+    for row in origin.fetch(_rows_of(table, workload_ids)):
+        with origin.passing_over_malformed():
+            codec.decode_token(row["token"])
+            codec.decode_moment(row["recorded_at"])
+            codec.decode_tokens(row.get("replaces", "[]"))
+            _DECODERS[table](row)
+            yield row
 
 
 def _rows_of(table: sa.Table, workload_ids: Any) -> sa.Select:
@@ -78,13 +95,10 @@ def _add_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, An
     return len(new)
 
 
-def _offer_winner(origin: Engine, connection: sa.Connection, offered: dict[str, Any]) -> bool:
-    with origin.passing_over_malformed():
-        _rank(offered)
-        if _prevails(offered, winner_row(connection, offered["workload_id"])):
-            put_winner(connection, offered)
-            return True
-    return False
+def _offer_winner(connection: sa.Connection, offered: dict[str, Any]) -> bool:
+    if is_taken := _prevails(offered, winner_row(connection, offered["workload_id"])):
+        put_winner(connection, offered)
+    return is_taken
 
 
 def _prevails(offered: codec.Columns, held: codec.Columns | None) -> bool:

@@ -1,7 +1,7 @@
 """The rows of `gemmtune best` and `gemmtune trials`. A query never creates a database."""
 
 import difflib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -123,14 +123,14 @@ def _parse(filters: Mapping[str, object]) -> dict[str, list[Any]]:
         hint = f"did you mean {close[0]}?" if close else f"the filters are {', '.join(FILTERS)}"
         raise FilterError(f"there is no filter called {name!r}; {hint}")
     return {
-        name: [_cell(name, one) for one in (value if _is_several(value) else [value])]
+        name: [_cell(name, one) for one in _alternatives(value)]
         for name, value in filters.items()
         if value is not None
     }
 
 
-def _is_several(value: object) -> bool:
-    return type(value) in (list, tuple, set, frozenset, range)
+def _alternatives(value: Any) -> Iterable[object]:
+    return value if type(value) in (list, tuple, set, frozenset, range) else [value]  # a Span is one value
 
 
 def _cell(name: str, value: object) -> object:

@@ -70,6 +70,7 @@ class Store(Engine):
     def add_overhead(self, workload: Workload, seconds: float) -> None:
         """Records time that the workload took outside its trials, such as its finals."""
         row = self._event(workload) | {"spent_seconds": float(seconds)}
+        codec.decode_spent(row)
         with self.writing() as connection:
             connection.execute(schema.overheads.insert(), row)
 
@@ -205,7 +206,7 @@ _OVERHEAD = _rows_of_workload(schema.overheads).with_only_columns(
     sa.func.sum(schema.overheads.c.spent_seconds)
 )
 _TARGET_ID = sa.select(schema.targets.c.id).where(schema.targets.c.target == sa.bindparam("target"))
-_WORKLOAD = sa.select(schema.workloads.c["id", "name", "calls"]).where(
+_WORKLOAD = sa.select(*schema.workloads.c["id", "name", "calls"]).where(
     schema.workloads.c.problem == sa.bindparam("problem"),
     schema.workloads.c.target_id == _TARGET_ID.scalar_subquery(),
     schema.workloads.c.cache == sa.bindparam("cache"),

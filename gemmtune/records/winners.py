@@ -1,8 +1,8 @@
 """The light reader that dispatch uses: no SQLAlchemy, no writes, and no connection left open."""
 
 import contextlib
-import itertools
 import operator
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from gemmtune.errors import GemmtuneError
@@ -26,14 +26,14 @@ class StoredWinner(NamedTuple):
     k_hi: int
     problem: Any
     cache: Any
-    target: Any
-    target_name: Any
     template: Any
     config: Any
     seconds: Any
     baseline_seconds: Any
     digest: Any
     compiler: Any
+    target: Any
+    target_name: Any
 
     def decode(self) -> tuple[Workload, Winner]:
         """The record without its samples, or `GemmtuneError` if it is malformed."""
@@ -44,12 +44,11 @@ class StoredWinner(NamedTuple):
         return workload, codec.decode_winner(row | {"samples": "[]"})
 
 
-_QUERY = f"""
-    SELECT {", ".join(StoredWinner._fields)}
-    FROM workloads
-    JOIN targets ON targets.id = workloads.target_id
-    JOIN winners ON winners.workload_id = workloads.id
-    WHERE device = {{0}} AND dtype = {{0}}
+_TARGETS = "SELECT id, target, target_name FROM targets WHERE device = {0} ORDER BY id"
+_WINNERS = f"""
+    SELECT {", ".join(StoredWinner._fields[:-2])}
+    FROM workloads JOIN winners ON winners.workload_id = workloads.id
+    WHERE target_id = {{0}} AND dtype = {{0}}
     ORDER BY workloads.id
 """
 
@@ -61,19 +60,21 @@ def read_winners(database: Database, device: str, dtype: str) -> list[StoredWinn
     damaged, another program's or of another format.
     """
     location = locate(database)
-    with location.explaining("peek"):
-        with contextlib.closing(location.connect("peek", WAIT_SECONDS)) as connection:
-            stored = location.stored_format(connection)
-            if stored is None:
-                return []
-            if stored != FORMATS[-1]:
-                raise GemmtuneError(
-                    f"the database {location} has an older format; `gemmtune best` upgrades it"
-                )
-            rows = connection.execute(_QUERY.format(location.placeholder), (device, dtype))
-            # No Python code runs for each row, of which there may be tens of thousands.
-            winners = list(map(tuple.__new__, itertools.repeat(StoredWinner), rows))
-        sizes = itertools.chain.from_iterable(map(operator.itemgetter(slice(len(codec.BOUNDS))), winners))
-        if not all(type(size) is int and size > 0 for size in set(sizes)):
+    with (
+        location.explaining("peek"),
+        contextlib.closing(location.connect("peek", WAIT_SECONDS)) as connection,
+    ):
+        stored = location.stored_format(connection)
+        if stored is None:
+            return []
+        if stored != FORMATS[-1]:
+            raise GemmtuneError(f"the database {location} has an older format; `gemmtune best` upgrades it")
+        winners: list[StoredWinner] = []
+        # There may be tens of thousands of rows. No Python code runs for each, and they share their target.
+        for target in connection.execute(_TARGETS.format(location.placeholder), [device]).fetchall():
+            rows = connection.execute(_WINNERS.format(location.placeholder), [target[0], dtype])
+            winners += map(tuple.__new__, repeat(StoredWinner), map(operator.add, rows, repeat(target[1:])))
+        sizes = set(chain.from_iterable(map(operator.itemgetter(slice(len(codec.BOUNDS))), winners)))
+        if not all(type(size) is int and size > 0 for size in sizes):
             raise codec.MalformedRecord("a winner's sizes are not positive integers")
-    return winners
+        return winners

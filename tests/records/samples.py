@@ -1,4 +1,4 @@
-"""Records for tests. Run as a module, this writes them to a database:
+"""Records for tests. Run as a module, this makes the database that later formats must open:
 
 python -m tests.records.samples tests/records/formats/0001.sqlite
 """

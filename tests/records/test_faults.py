@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gemmtune.errors import GemmtuneError
-from gemmtune.records import queries
+from gemmtune.records import engine, queries
 from gemmtune.records.merge import merge
 from gemmtune.records.store import Store
 from gemmtune.records.winners import read_winners
@@ -147,6 +147,39 @@ def test_a_lock_is_named_and_loses_nothing(database, monkeypatch):
                 read_winners(database, "cpu", "float32")
         store.add_trial(PLAIN, trial(2))
         assert store.trials(PLAIN) == [*samples.TRIALS, trial(2)]
+
+
+def test_a_commit_that_a_reader_holds_up_is_undone(filled, monkeypatch):
+    monkeypatch.setattr("gemmtune.records.engine.WAIT_SECONDS", 0.01)
+    with Store() as store:
+        with connect(filled) as other:
+            other.executescript("BEGIN; SELECT * FROM trials")
+            with pytest.raises(GemmtuneError, match="is locked"):
+                store.add_trial(PLAIN, trial())
+        samples.assert_filled(filled)
+        store.add_trial(PLAIN, trial(2))
+        assert store.trials(PLAIN) == [*samples.TRIALS, trial(2)]
+
+
+def write_through_interrupts(database, count):
+    engine.WAIT_SECONDS = 2
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    rng = random.Random(0)
+    with Store(database) as store:
+        for number in range(count):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0005, 0.005))
+                for _ in range(200):
+                    store.set_winner(PLAIN, winner())
+                    store.trials(PLAIN)
+            except KeyboardInterrupt:
+                store.add_trial(PLAIN, trial(number=number))
+
+
+def test_a_store_still_writes_after_ctrl_c(database):
+    assert exit_code(start(write_through_interrupts, database, 200)) == 0
+    assert len(list(queries.trials(db=database))) > 190  # Python drops one that lands in a finalizer
 
 
 def use_without_the_right_to_write(database, writable):

@@ -7,7 +7,7 @@ from gemmtune.errors import GemmtuneError, GemmtuneWarning
 from gemmtune.problem import Span
 from gemmtune.records import queries
 from gemmtune.records.store import Store
-from gemmtune.shapes import Shape, from_row
+from gemmtune.shapes import Shape, from_row, read_shapes, write_rows
 from tests.records import samples
 from tests.records.samples import LABELS, PLAIN, TRIALS, trial, winner, workload
 
@@ -26,6 +26,16 @@ def test_a_row_is_json_and_a_shape(database):
         (one.status, one.seconds, one.message) for one in TRIALS
     ]
     assert [row["gflops"] for row in queries.trials(db=database, status="crash")] == [None] * len(LABELS)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("query", "columns"), [(queries.best, queries.BEST_COLUMNS), (queries.trials, queries.TRIAL_COLUMNS)]
+)
+def test_rows_as_csv_are_a_shape_list(filled, tmp_path, query, columns):
+    with open(tmp_path / "rows.csv", "w", encoding="utf-8") as stream:
+        write_rows(query(), columns, stream)
+    assert {shape.problem for shape in read_shapes([stream.name])} == {one.problem for one in LABELS}
 
 
 @pytest.mark.parametrize(("dtype", "factor"), [("float32", 2), ("complex64", 8)])

@@ -109,6 +109,13 @@ def test_history_is_bounded_and_has_every_target_and_each_fastest_trial(db):
     assert [(len(trials), trial(1) in trials) for trials in sample.values()] == [(2, True)] * 3
 
 
+def test_a_schema_of_its_own_in_a_shared_database(postgres):
+    url = postgres()
+    execute(url, "CREATE TABLE trials (patient TEXT); CREATE SCHEMA tuning")
+    samples.fill(f"{url}?options=-csearch_path%3Dtuning")
+    samples.assert_filled(f"{url}?options=-csearch_path%3Dtuning")
+
+
 def test_a_dropped_connection_is_made_again(postgres):
     url = postgres()
     with Store(url) as store:

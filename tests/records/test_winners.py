@@ -115,6 +115,7 @@ def test_whatever_decodes_has_a_geometry_of_integers(sample_file, key, value):
 
 def test_a_malformed_row_costs_only_itself_and_tuning_mends_it(filled, tmp_path):
     execute(filled, "UPDATE winners SET config = 'junk', replaces = 'junk' WHERE workload_id = 1")
+    execute(filled, "INSERT INTO overheads VALUES (99, 1, 1, 'never', 'long')")
     with pytest.warns(GemmtuneWarning, match="passing over part of the database") as warned, Store() as store:
         assert len(queries.best()) == merge(filled, tmp_path / "copy").winners == len(LABELS) - 1
         assert store.winner(PLAIN) is None

@@ -1,7 +1,7 @@
 """Alembic's revisions, and the one function that applies them."""
 
 import threading
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from alembic import command
@@ -20,4 +20,11 @@ def upgrade(connection: Connection) -> None:
     with _ALEMBIC:
         command.upgrade(config, "head")
     connection.execute(schema.mark.delete())
-    connection.execute(schema.mark.insert().values(release=version("gemmtune")))
+    connection.execute(schema.mark.insert().values(release=_release()))
+
+
+def _release() -> str:
+    try:
+        return version("gemmtune")
+    except PackageNotFoundError:  # a checkout that was never installed
+        return "unknown"
