@@ -22,6 +22,7 @@ OURS = "gemmtune"
 PEERS = {"cpu": ("numpy", "torch"), "cuda": ("cublas", "torch")}
 CALL_LIMIT_SECONDS = 600.0
 
+_CAN_STOP = hasattr(os, "waitid")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -33,15 +34,15 @@ class _Process(Worker):
         super().__init__(Contestant, library, target, environment=threads)
 
     def ask(self, method: str, *arguments: object) -> Any:
-        self._signal("SIGCONT")
+        if self._process and _CAN_STOP:
+            self._process.send_signal(signal.SIGCONT)
         try:
             return self.call(method, *arguments, limit_seconds=CALL_LIMIT_SECONDS)
         finally:
-            self._signal("SIGSTOP")
-
-    def _signal(self, name: str) -> None:
-        if self._process is not None and os.name == "posix":
-            self._process.send_signal(getattr(signal, name))
+            if self._process and _CAN_STOP:
+                self._process.send_signal(signal.SIGSTOP)
+                with contextlib.suppress(ChildProcessError):  # it has died, as the next call will find
+                    os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 class Contest(contextlib.AbstractContextManager["Contest"]):

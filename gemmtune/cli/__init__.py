@@ -22,6 +22,7 @@ for command in (
     records.best,
     records.trials,
     kernels.show,
+    kernels.check,
     benching.bench,
     records.report,
     records.merge,

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import gemmtune
 from gemmtune.shapes import COLUMNS, Shape, cells, read_shapes, write_rows
 from gemmtune.shapes.rows import READERS
 
@@ -72,8 +73,6 @@ def markup_file(path: Path | None) -> Path | None:
 @contextlib.contextmanager
 def dispatching_from(db: str | None, threads: int | None) -> Iterator[None]:
     """Sets the variables that dispatch reads, in this process and in those that it starts."""
-    import gemmtune
-
     chosen = {"GEMMTUNE_DB": db, "GEMMTUNE_NUM_THREADS": threads}
     before = {name: os.environ.get(name) for name, value in chosen.items() if value}
     os.environ.update({name: str(chosen[name]) for name in before})

@@ -24,11 +24,13 @@ from gemmtune.tuning.events import Event, RunStarted, ShapeFinished, ShapeSkippe
 
 class TuningProgress:
     def __init__(self, shapes: Sequence[Shape]) -> None:
+        self.has_begun = False
         self.winners: list[Winner] = []
         self.failed: list[Shape] = []
         self._total = len(shapes)
         self._ended = 0
         self._new_trials = 0
+        self._unfinished: dict[Shape, TrialEnded] = {}
         self._status = StatusLine()
         self._table = Table(
             [
@@ -41,12 +43,15 @@ class TuningProgress:
 
     def tell(self, event: Event) -> None:
         match event:
-            case RunStarted(targets=targets):
+            case RunStarted(shapes=shapes, targets=targets):
+                self.has_begun = True
                 note(f"Tuning {counted(self._total, 'shape')} on {', '.join(map(machine, targets))}")
+                self._total = len(shapes) * len(set(targets))  # each kind of machine tunes every shape
             case ShapeStarted(shape=shape):
                 self._status.show(self._heading(shape), 0)
             case TrialEnded(shape=shape):
                 self._new_trials += 1
+                self._unfinished[shape] = event
                 text = f"{counted(event.trials, 'trial')}, best {duration(event.best_seconds)}"
                 self._status.show(f"{self._heading(shape)}: {text}", event.fraction)
             case ShapeFinished():
@@ -63,6 +68,7 @@ class TuningProgress:
         self._ended += 1
         self._status.clear()
         shape, winner = event.shape, event.winner
+        self._unfinished.pop(shape, None)
         if winner is None:
             self.failed.append(shape)
             self._table.print(str(shape), "none", "-", "-", "-", "-", str(event.trials))
@@ -82,6 +88,8 @@ class TuningProgress:
     def __exit__(self, kind: type | None, *_: object) -> None:
         self._status.clear()
         if kind is KeyboardInterrupt:
+            for shape, last in self._unfinished.items():  # a second Ctrl-C cut off their finals
+                note(f"{shape}: best so far {duration(last.best_seconds)}, not yet recorded as its winner")
             note("Interrupted. Finished trials are kept, and the same command resumes.")
         elif kind is None and self.winners:
             summary = f"{len(self.winners):,} of {counted(self._total, 'shape')} tuned"

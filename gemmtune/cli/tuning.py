@@ -36,7 +36,7 @@ def tune(
         Literal["warm", "cold"],
         typer.Option(case_sensitive=False, help="With cold, operands come from memory, as weights do."),
     ] = "warm",
-    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="Seeds the search.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds the search.")] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Measure on a Ray cluster; 'local' starts one here.")
     ] = None,
@@ -47,19 +47,24 @@ def tune(
     from gemmtune.cli.progress import TuningProgress
 
     with TuningProgress(shapes) as progress:
-        tuning.tune(
-            shapes,
-            device,
-            trials,
-            seconds,
-            seed,
-            total_seconds=total_seconds,
-            threads=threads,
-            cache=cache,
-            db=db,
-            ray=ray,
-            progress=progress.tell,
-        )
+        try:
+            tuning.tune(
+                shapes,
+                device,
+                trials,
+                seconds,
+                seed,
+                total_seconds=total_seconds,
+                threads=threads,
+                cache=cache,
+                db=db,
+                ray=ray,
+                progress=progress.tell,
+            )
+        except ValueError as error:
+            if progress.has_begun:
+                raise
+            raise GemmtuneError(str(error)) from None  # it checks its arguments first
     if progress.failed:
         raise GemmtuneError(
             f"no kernel worked for {', '.join(map(str, progress.failed))}; `gemmtune trials` says why"

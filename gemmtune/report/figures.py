@@ -10,7 +10,10 @@ import numpy as np
 import plotly.graph_objects as go
 
 from gemmtune import dtypes
+from gemmtune.problem import Problem
 from gemmtune.report.searches import Search
+from gemmtune.target import Target
+from gemmtune.tuning.roofline import roofline_seconds
 
 #: Okabe and Ito's, which stay apart for colour-blind readers.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a7a7a", "#222222")
@@ -116,8 +119,7 @@ def _roofline(searches: Sequence[Search]) -> go.Figure:
 
     figure = frame("FLOPs for each byte of A, B and C", "GFLOP/s", 440, xaxis_type="log", yaxis_type="log")
     figure.update_xaxes(_ONE_TWO_FIVE).update_yaxes(_ONE_TWO_FIVE)
-    intensities, rates = points(searches)
-    bandwidth = (rates / intensities).max()
+    intensities, _ = points(searches)
     left, right = intensities.min() / 1.5, intensities.max() * 1.5
     size = 9 if len(searches) <= MAX_LABELLED_SHAPES else 5
     figure.add_scatter(
@@ -131,15 +133,16 @@ def _roofline(searches: Sequence[Search]) -> go.Figure:
     )
     for dtype, group in _grouped(searches, _dtype).items():
         x, y = points(group)
-        corners = np.array([left, np.clip(y.max() / bandwidth, left, right), right])
+        bandwidth, peak = _ceilings(dtype, group[0].target)
+        corners = np.array([left, np.clip(peak / bandwidth, left, right), right])
         shared = {"name": dtype, "legendgroup": dtype, "hoverinfo": "text"}
         figure.add_scatter(
             x=corners.tolist(),
-            y=np.minimum(corners * bandwidth, y.max()).tolist(),
+            y=np.minimum(corners * bandwidth, peak).tolist(),
             mode="lines",
             line={"color": _DTYPE_COLOURS[dtype], "width": 1},
             showlegend=False,
-            hovertext=f"{bandwidth:,.0f} GB/s, {y.max():,.0f} GFLOP/s",
+            hovertext=f"{bandwidth:,.0f} GB/s, {peak:,.0f} GFLOP/s",
             **shared,
         )
         figure.add_scatter(
@@ -151,6 +154,15 @@ def _roofline(searches: Sequence[Search]) -> go.Figure:
             **shared,
         )
     return figure
+
+
+def _ceilings(dtype: str, target: Target) -> tuple[float, float]:
+    """GB/s and GFLOP/s: the tuner's bound on a product that only streams, and on one that only computes."""
+    streaming, computing = (Problem(m=m, n=2**20, k=2**20, dtype=dtype) for m in (1, 2**20))
+    return (
+        streaming.nbytes / roofline_seconds(streaming, target) / 1e9,
+        computing.flops / roofline_seconds(computing, target) / 1e9,
+    )
 
 
 def progress(searches: Sequence[Search]) -> go.Figure | None:

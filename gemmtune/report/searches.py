@@ -1,5 +1,6 @@
 """Each shape's records, boiled down as they are read, so that a million trials take little memory."""
 
+import functools
 import itertools
 import operator
 from collections import Counter, defaultdict
@@ -9,14 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmtune.records import queries
+from gemmtune.records import codec, queries, schema
+from gemmtune.records.engine import Engine
 from gemmtune.records.location import Database
 from gemmtune.records.values import Status
 from gemmtune.shapes import COLUMNS, Shape, from_row
+from gemmtune.target import Target
 
 Row = Mapping[str, Any]
 
 _workload = operator.itemgetter(*COLUMNS, "device", "target", "threads", "cache")
+_machine = operator.itemgetter("device", "target", "threads")
 
 
 class Variance(NamedTuple):
@@ -31,7 +35,8 @@ class Search:
     """One shape on one machine. The arrays have an element for each trial, in order, with NaN for none."""
 
     shape: Shape
-    machine: str
+    target: Target
+    cache: str
     winner: Row | None
     templates: tuple[str, ...]
     seconds: np.ndarray
@@ -39,6 +44,12 @@ class Search:
     failures: Counter[tuple[str, str]]  # by status and template
     causes: dict[tuple[str, str], str]  # the first message of each
     knobs: dict[tuple[str, str], Variance]  # by template and knob
+
+    @property
+    def machine(self) -> str:
+        target = self.target
+        threads = f", {target.threads} thread{'s' * (target.threads > 1)}" if target.device == "cpu" else ""
+        return f"{target.name or target.device}{threads}{', cold cache' * (self.cache == 'cold')}"
 
     @property
     def speedup(self) -> float | None:
@@ -52,23 +63,36 @@ class Search:
 
 
 def read_searches(db: Database, filters: Mapping[str, object]) -> list[Search]:
-    winners = defaultdict(list)  # machines of one name may differ in their instruction sets
+    winners = defaultdict(list)
     for row in queries.best(db=db, **filters):
         winners[_workload(row)].append(row)
-    searches = []
-    for key, group in itertools.groupby(queries.trials(db=db, **filters), _workload):
-        searches.append(_search(list(group), winners[key].pop(0) if winners[key] else None))
-    # `merge --best` copies winners without their trials.
-    return searches + [_search([], winner) for winner in itertools.chain.from_iterable(winners.values())]
+    targets = functools.cache(lambda: _targets(db))  # not asked of a database that does not exist
+    searches = [
+        _search(list(trials), winners[key].pop(0) if winners[key] else None, targets())
+        for key, trials in itertools.groupby(queries.trials(db=db, **filters), _workload)
+    ]
+    without_trials = itertools.chain.from_iterable(winners.values())  # as `merge --best` leaves them
+    return searches + [_search([], winner, targets()) for winner in without_trials]
 
 
-def _search(trials: Sequence[Row], winner: Row | None) -> Search:
+def _targets(db: Database) -> dict[tuple[str, str, int], Target]:
+    """By what a row says of them. Of those that differ only by a cap on instructions, the uncapped one."""
+    targets = []
+    with Engine(db, "read") as engine:
+        for row in engine.fetch(schema.targets.select()):
+            with engine.passing_over_malformed():
+                targets.append(codec.decode_target(row["target"], row["target_name"]))
+    targets.sort(key=lambda target: len(target.features))
+    return {(target.device, target.name, target.threads): target for target in targets}
+
+
+def _search(trials: Sequence[Row], winner: Row | None, targets: Mapping[Any, Target]) -> Search:
     row = winner or trials[0]
     failed = [trial for trial in trials if trial["status"] != Status.OK]
-    threads = f", {row['threads']} thread{'s' * (row['threads'] > 1)}" if row["device"] == "cpu" else ""
     return Search(
         shape=from_row(row),
-        machine=f"{row['target'] or row['device']}{threads}{', cold cache' * (row['cache'] == 'cold')}",
+        target=targets[_machine(row)],
+        cache=row["cache"],
         winner=winner,
         templates=tuple(trial["template"] for trial in trials),
         seconds=np.array([trial["seconds"] for trial in trials], float),

@@ -13,6 +13,7 @@ from gemmtune.cli.terminal import duration, printable
         ("tune 4x4x4 --trials 0", "--trials"),
         ("tune 4x4x4 --dtype float8", "is not a type"),
         ("tune 4x4x4 --device tpu", "--device"),
+        ("tune 4x4x4 --device cuda --threads 2", "threads is for the CPU"),
         ("tune 4x4x4 --db notes.txt", "not a database"),
         ("best --m many", "filter m"),
         ("best --format xml", "--format"),
