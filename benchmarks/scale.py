@@ -59,7 +59,8 @@ def build(database: Path, shapes: int, trials: int) -> None:
         m, n, k = (8 * rng.randint(2, 128) for _ in "mnk")
         problems[Problem(batch=rng.choice([1, 8, 12, 32]), m=m, n=n, k=k)] = None
     template = templates_for(STORED.lowered()[0], target)[0]
-    kernel = {"template": template.name, "digest": "0" * 64, "compiler": "an earlier one"}
+    digest = template.emit(template.default()).digest
+    kernel = {"template": template.name, "digest": digest, "compiler": cpu.compiler_version()}
     pool = []
     for _ in range(1000):
         seconds = rng.uniform(2e-4, 1e-3)

@@ -67,6 +67,10 @@ class Store(Engine):
         rows = self.fetch(_WINNER, workload=self._id(workload))
         return next(iter(self._decoded(codec.decode_winner, rows)), None)
 
+    def is_settled(self, workload: Workload) -> bool:
+        """Whether a winner was chosen after the last trial. If not, a run was killed before its finals."""
+        return bool(self.fetch(_SETTLED, workload=self._id(workload)))
+
     def add_overhead(self, workload: Workload, seconds: float) -> None:
         """Records time that the workload took outside its trials, such as its finals."""
         row = self._event(workload) | {"spent_seconds": float(seconds)}
@@ -201,6 +205,7 @@ def _rows_of_workload(table: sa.Table) -> sa.Select:
 
 _TRIALS = _rows_of_workload(schema.trials).order_by(schema.trials.c.id)
 _WINNER = _rows_of_workload(schema.winners)
+_SETTLED = _WINNER.where(~_TRIALS.where(schema.trials.c.recorded_at > schema.winners.c.recorded_at).exists())
 _DELETE_WINNER = schema.winners.delete().where(schema.winners.c.workload_id == sa.bindparam("workload"))
 _OVERHEAD = _rows_of_workload(schema.overheads).with_only_columns(
     sa.func.sum(schema.overheads.c.spent_seconds)

@@ -74,6 +74,17 @@ def test_registering_again_updates_the_label(db):
             assert [(row["name"], row["calls"]) for row in queries.best()] == [kept]
 
 
+def test_a_workload_is_settled_from_its_winner_to_its_next_trial(database):
+    with Store(database) as store:
+        store.add_trial(PLAIN, trial())
+        assert not store.is_settled(PLAIN)
+        store.set_winner(PLAIN, winner())
+        store.add_trial(workload(99), trial())
+        assert store.is_settled(PLAIN)
+        store.add_trial(PLAIN, trial())
+        assert not store.is_settled(PLAIN)
+
+
 def test_a_crash_may_say_anything(database):
     crash = Trial(
         template="t", config={}, status=Status.CRASH, message="a\0b\udcff", predicted_seconds=math.nan
