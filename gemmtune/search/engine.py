@@ -1,17 +1,30 @@
-"""The ask-and-tell engine."""
+"""The ask-and-tell engine, which shares the trials among several spaces."""
 
-import random
+import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gemmtune.search.spaces import Config, Knobs, Result
-from gemmtune.search.transfer import Forecast
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gemmtune.search.axes import Config
+from gemmtune.search.explorer import Explorer
+from gemmtune.search.spaces import Knobs, Result, is_time, open_space
+from gemmtune.search.transfer import Forecast, advice_from_prior
+
+#: A space's share of the trials is its speed against the leader's, to this power: 20% slower gets a third.
+SHARE_EXPONENT = 6
+#: The speed that is assumed for a space with no success yet.
+UNPROVEN_SPEED = 0.7
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 class Proposal(NamedTuple):
     space: str
     config: Config
-    predicted_seconds: float | None  # None until there is something to learn from
+    predicted_seconds: float | None  # None until a config of its space has a time
 
 
 class Search:
@@ -30,34 +43,47 @@ class Search:
         forecast: Forecast | None = None,
     ) -> None:
         self.results: list[Result] = []
-        self._spaces, self._rng, self._seen = spaces, random.Random(seed), set()
+        self._successes: list[Result] = []
+        self._explorers: dict[str, Explorer] = {}
+        rng, prior = np.random.default_rng(None if seed is None else seed % 2**64), list(prior)
+        for name, source in spaces.items():
+            space = open_space(source, rng)
+            related = [(config, seconds) for home, config, seconds in prior if home == name]
+            advice = [advice_from_prior(space, related), forecast and forecast(name)]
+            self._explorers[name] = Explorer(space, list(filter(None, advice)), rng)
+        self._unfinished = list(spaces)
 
     def ask(self) -> Proposal | None:
         """A legal config that was neither asked for nor told before; None when there is none left."""
-        for name, config in self._draws():
-            if (key := (name, frozenset(config.items()))) not in self._seen:
-                self._seen.add(key)
-                return Proposal(name, config, None)
+        # BLAS's threads would spin on after the model's small products, under the next timing.
+        with _thread_pools().limit(limits=1):
+            while self._unfinished:
+                name = max(self._unfinished, key=self._claim)
+                if answer := self._explorers[name].ask():
+                    return Proposal(name, *answer)
+                self._unfinished.remove(name)
         return None
 
     def tell(self, space: str, config: Config, seconds: float | None) -> None:
         """Takes a time, or None for a failure. The config need not have been asked for, or be legal."""
-        self._seen.add((space, frozenset(config.items())))
-        self.results.append(Result(space, config, seconds))
+        result = Result(space, config, seconds if is_time(seconds) else None)
+        self.results.append(result)
+        explorer = self._explorers.get(space)
+        if explorer and explorer.tell(config, result.seconds or math.inf) and result.seconds:
+            self._successes.append(result)
 
     def leaders(self, count: int) -> list[Result]:
-        """The fastest legal results, best first."""
-        return sorted((r for r in self.results if r.seconds), key=lambda r: r.seconds)[:count]
+        """The fastest results whose configs belong to the spaces, best first."""
+        return sorted(self._successes, key=lambda result: result.seconds or math.inf)[:count]
 
-    def _draws(self):
-        for name, space in self._spaces.items():
-            yield from ((name, c) for c in (space if isinstance(space, Sequence) else space.starts()))
-        products = [(n, s) for n, s in self._spaces.items() if not isinstance(s, Sequence)]
-        for _ in range(2000 if products else 0):
-            name, space = self._rng.choice(products)
-            config = {knob: self._rng.choice(values) for knob, values in space.choices().items()}
-            if space.is_legal(config):
-                yield name, config
+    def _claim(self, name: str) -> float:
+        """How strongly a space deserves the next trial. Each gets one first, in the order given."""
+        explorer = self._explorers[name]
+        if not explorer.taken:
+            return math.inf
+        best_seconds = min(other.best_seconds for other in self._explorers.values())
+        speed = best_seconds / explorer.best_seconds if explorer.best_seconds < math.inf else UNPROVEN_SPEED
+        return speed**SHARE_EXPONENT / explorer.taken
 
 
 def minimize(
@@ -67,8 +93,14 @@ def minimize(
     seed: int | None = 0,
     prior: Iterable[tuple[Config, float | None]] = (),
 ) -> Config | None:
-    """The fastest of at most `trials` candidates measured."""
-    search = Search({"": candidates}, seed=seed, prior=[Result("", *pair) for pair in prior])
+    """The fastest of at most `trials` candidates measured; None if none of them gave a time.
+
+    `measure` returns a time, or None for a failure. `prior` holds times from a related problem, for
+    configs that need not be among the candidates.
+    """
+    if trials < 1:
+        raise ValueError(f"trials must be at least 1, not {trials}")
+    search = Search({"": list(candidates)}, seed=seed, prior=[Result("", *pair) for pair in prior])
     while len(search.results) < trials and (proposal := search.ask()):
         search.tell("", proposal.config, measure(proposal.config))
     return next((leader.config for leader in search.leaders(1)), None)
