@@ -202,15 +202,6 @@ class Function:
             with self.when(rest > 0):
                 yield whole, tail or rest
 
-    def unrolled(self, total: Index, factor: int) -> Iterator[list[Index]]:
-        """Emits a `for` statement's body over groups of consecutive indices, and then over those left."""
-        for start, count in self.tiles(total, factor):
-            if isinstance(count, int):
-                yield [start + i for i in range(count)]
-            else:
-                with self.loop(total, start) as index:
-                    yield [index]
-
 
 class Exit:
     def __init__(self, code: Function, label: str) -> None:

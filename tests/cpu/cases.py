@@ -17,10 +17,15 @@ TYPES = [(a, b, out) for (a, b), results in dtypes.RESULT_TYPES.items() for out 
 RAGGED = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49, 64, 65, 100, 129)
 
 
-def target_for(isa, threads=2):
+def target_for(isa, within=None):
     arch, features = ("aarch64", frozenset({"neon"})) if isa == "neon" else ("x86_64", ISA_CAPS[isa])
     return Target(
-        device="cpu", arch=arch, features=features, l1_bytes=32 << 10, l2_bytes=1 << 20, threads=threads
+        device="cpu",
+        arch=arch,
+        features=features & (within or features),
+        l1_bytes=32 << 10,
+        l2_bytes=1 << 20,
+        threads=2,
     )
 
 

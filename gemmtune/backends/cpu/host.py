@@ -68,6 +68,7 @@ def _features(cap: str) -> frozenset[str]:
     return features | _AMX if allowed >= _AMX and request_amx() else features
 
 
+@functools.cache
 def request_amx() -> bool:
     """Linux hands out the tile registers only to a process that asks."""
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18

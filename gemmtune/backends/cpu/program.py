@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gemmtune.backends import Launch, Program
 from gemmtune.backends.cpu import compiler, frame
+from gemmtune.backends.cpu.host import request_amx
 from gemmtune.backends.cpu.runtime import runtime
 from gemmtune.geometry import Geometry
 from gemmtune.target import Target
@@ -46,6 +47,8 @@ class NativeKernel:
         binary = (compiler.cached_object if cache else compiler.compile_object)(program.source, target)
         self._symbols = compiler.link(binary, "kernel")
         self._runtime = runtime(target)
+        if "amx-tile" in target.features:  # another process may have probed the target
+            request_amx()
         self._rescue = program.rescue and _load_rescue(program.rescue(), target)
         self.address: int = self._symbols["kernel"]
         self.scratch_bytes: int = max(

@@ -126,8 +126,6 @@ class Blocked(NestedTemplate):
         problem, view, arithmetic = self.problem, self.views[swap], self._fastest
         word = self.word_bytes({})
         kc = covering_block(problem.k, 2 * self.target.l1_bytes / 3 / (mr * word))
-        depth = min(kc, ceiling(problem.k))
-        nc = covering_block(view.n, max(nr * arithmetic.lanes, self.target.l2_bytes / 2 / (depth * word)))
         # Packing B pays when many strips read it: the copy is aligned, and cannot collide in the cache.
         is_reread = typical(view.m) > 8 * mr or (view.shares_b and typical(problem.batch) > 1)
         collides = view.a_stride_bytes % 1024 == 0 if not problem.is_dynamic else typical(view.n) > 128
@@ -138,11 +136,5 @@ class Blocked(NestedTemplate):
             "unroll": 2,
             "pack_a": not arithmetic.reads_words or (collides and not view.a_along_k),
             "pack_b": view.b_along_k or is_reread or (not arithmetic.reads_words and typical(view.m) > mr),
-            "swap": swap,
-            "mc": 512,
-            "nc": nc,
-            "kc": kc,
-            "split": "m",
-            "lookahead": 2 if problem.nbytes > self.target.l2_bytes * self.target.threads else 0,
-            "threaded": True,
+            **self.nest_guess(swap, kc, least_nc=nr * arithmetic.lanes, word_bytes=word),
         }

@@ -37,13 +37,16 @@ class Arithmetic:
         self.swap = swap
         self.target = target
         self.total = dtypes.accumulator(problem.dtype)
-        self.word = self.total if self.depth == 1 else "int32"
         self.lanes = target.vector_bytes // dtypes.ITEMSIZE[self.total]
         #: Accumulators for each vector of results: a complex product sums re(a)·b and im(a)·b apart.
         self.parts = 2 if dtypes.is_complex(self.total) else 1
 
     def applies(self) -> bool:
         return True
+
+    @property
+    def word(self) -> str:
+        return self.total if self.depth == 1 else "int32"
 
     @property
     def offset(self) -> int:

@@ -57,6 +57,8 @@ class Tile:
     column: Index
     vectors: int
     columns: Index
+    #: Where the sums may be stored as they are, if nothing is left to do to them.
+    destination: Matrix | None
 
     def count(self, vector: int, lanes: int) -> Index:
         return lanes if vector < self.vectors - 1 else self.columns - vector * lanes
@@ -97,7 +99,10 @@ class MicroKernel(ABC):
 
     @abstractmethod
     def multiply(self, strip: Matrix, b: Matrix, tile: Tile, ks: Extent, ahead: Lookahead) -> Sums:
-        """The tile's sums over this block of K. Rows and lanes past its edges may hold anything."""
+        """The tile's sums over this block of K. Rows and lanes past its edges may hold anything.
+
+        Empty if it has stored them at the tile's destination.
+        """
 
 
 def _even_block(total: Index, blocks: Index, multiple: int) -> Index:
@@ -164,6 +169,9 @@ class Nest:
         i0, j0 = first_strip * micro.mr, block * self.nc
         rows = Extent(minimum(run * micro.mr, self.m - i0), self.m, micro.mr)
         columns = Extent(minimum(self.nc, self.n - j0), self.n, self.nc)
+        problem = self.call.problem
+        is_final = not (self.has_k_blocks or self.swap or "epilogue" in problem.traits)
+        is_final &= problem.out_dtype == micro.arithmetic.total
         with code.loop(k, step=self.kc) if self.has_k_blocks else nullcontext(0) as k0:
             ks = Extent(minimum(self.kc, k - k0) if self.has_k_blocks else k, k, self.kc)
             b = operands.b.at(k0, j0)
@@ -173,7 +181,7 @@ class Nest:
                 ahead = self._look_ahead(a, b, c, strip=first_strip + i // micro.mr)
                 strip = micro.pack_strip(a, valid_rows, ks)
                 for j, vectors, count in self._column_tiles(columns):
-                    tile = Tile(height, valid_rows, j, vectors, count)
+                    tile = Tile(height, valid_rows, j, vectors, count, c.at(0, j) if is_final else None)
                     sums = micro.multiply(strip, b, tile, ks, ahead)
                     for totals in self._carry(sums, i * self.most_nc + j * height, k0):
                         self._store(totals, tile, c, operands.bias.at(i0 + i, j0))

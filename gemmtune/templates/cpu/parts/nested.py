@@ -107,6 +107,19 @@ class NestedTemplate(NativeTemplate):
             else (True,),
         }
 
+    def nest_guess(self, swap: bool, kc: int, least_nc: int, word_bytes: float) -> Config:
+        """Blocks of B that fill half of L2, and prefetching if the operands cannot stay there."""
+        block_columns = self.target.l2_bytes / 2 / (min(kc, ceiling(self.problem.k)) * word_bytes)
+        return {
+            "swap": swap,
+            "mc": 512,
+            "nc": covering_block(self.views[swap].n, max(least_nc, block_columns)),
+            "kc": kc,
+            "split": "m",
+            "lookahead": 2 if self.problem.nbytes > self.target.l2_bytes * self.target.threads else 0,
+            "threaded": True,
+        }
+
     def nest_features(self, config: Config, mr: int, width: int) -> dict[str, float]:
         view, (batch, _, _, k) = self.views[config["swap"]], self.problem.typical_sizes
         m, n, word = typical(view.m), typical(view.n), self.word_bytes(config)
