@@ -12,10 +12,12 @@ from gemmtune.measure.samples import sample_problems
 from gemmtune.measure.stands import Stand
 from gemmtune.problem import Problem
 from gemmtune.target import Target
-from gemmtune.templates import Config, Template
+from gemmtune.templates import Config, Template, template_classes
 
 #: Long enough for the library's threads, or the kernels', to stop spinning and leave the cores to the other.
 HANDOVER_SECONDS = 0.0005
+#: A kernel that took this long to be checked, and is hopeless or out of time, is not run again.
+COSTLY_CALL_SECONDS = 0.04
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Compiler:
     def __init__(self, target: Target) -> None:
         self._backend = backend_for(target.device)
         self._target = target
+        template_classes(target.device)  # imported now, and not within the first shape's budget
 
     def emit(self, template: Template, config: Config) -> Program:
         return template.emit(config)
@@ -53,6 +56,7 @@ class Bench:
     def __init__(self, target: Target) -> None:
         self.backend = backend_for(target.device)
         self.backend.probe()  # each process asks for the device, and for AMX, by itself
+        template_classes(target.device)  # a program may emit a second kernel as it is loaded
         self.target = target
         self.library_ran_last = False
         self.stands: list[Stand] = []
@@ -75,7 +79,7 @@ class Bench:
         runner = self._runner(entrant)
         seconds, seconds_left = runner.latest_seconds, seconds_left - (time.perf_counter() - started)
         ratio = seconds / beside.latest_seconds if beside else None
-        if seconds >= timing.LONG_CALL_SECONDS and (seconds_left <= 0 or (ratio or 0) > timing.HOPELESS):
+        if seconds >= COSTLY_CALL_SECONDS and (seconds_left <= 0 or (ratio or 0) > timing.HOPELESS):
             return Measurement((seconds,), ratio, runner.run_seconds)
         return Measurement(*timing.time_beside(runner, beside, seconds_left), runner.run_seconds)
 
@@ -115,23 +119,25 @@ class _Runner:
         self._seconds = [
             stand.check(launch) for stand, launch in zip(checked_on, self._launches, strict=True)
         ]
+        self.latest_seconds = self.best_seconds = self._score()
 
     @property
     def run_seconds(self) -> float:
         return sum(self._seconds)
 
-    @property
-    def latest_seconds(self) -> float:
-        """A call of the typical size, at the geometric mean of the samples' rates: each counts the same."""
-        flops = self._bench.problem.flops
-        pairs = zip(self._seconds, self._bench.stands, strict=True)
-        return statistics.geometric_mean(seconds * flops / stand.sample.flops for seconds, stand in pairs)
-
     def turn(self) -> float:
         self._take_cores()
         each = zip(self._bench.stands, self._launches, self._seconds, strict=True)
         self._seconds = [stand.time(launch, seconds) for stand, launch, seconds in each]
+        self.latest_seconds = self._score()
+        self.best_seconds = min(self.best_seconds, self.latest_seconds)
         return self.latest_seconds
+
+    def _score(self) -> float:
+        """A call of the typical size, at the geometric mean of the samples' rates: each counts the same."""
+        flops = self._bench.problem.flops
+        pairs = zip(self._seconds, self._bench.stands, strict=True)
+        return statistics.geometric_mean(seconds * flops / stand.sample.flops for seconds, stand in pairs)
 
     def _take_cores(self) -> None:
         if self._bench.library_ran_last != self._is_library:

@@ -33,7 +33,7 @@ BUILDS_A_LIFETIME = 3000
 
 # A library's threads spin for up to 200 ms after a call, which would slow whatever is timed next.
 # These settings cut that to a fraction of a millisecond: still enough to bridge back-to-back calls.
-_BRIEF_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "19", "KMP_BLOCKTIME": "200us", "GOMP_SPINCOUNT": "10000"}
+BRIEF_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "19", "KMP_BLOCKTIME": "200us", "GOMP_SPINCOUNT": "10000"}
 _THREAD_COUNTS = ("OPENBLAS", "MKL", "BLIS", "OMP")
 
 
@@ -152,4 +152,4 @@ class Rig:
 
     def _environment(self, threads: int) -> dict[str, str]:
         counts = {f"{library}_NUM_THREADS": str(threads) for library in _THREAD_COUNTS}
-        return {**counts, **_BRIEF_SPINNING, "GEMMTUNE_CACHE": self._scratch.name}
+        return {**counts, **BRIEF_SPINNING, "GEMMTUNE_CACHE": self._scratch.name}

@@ -9,8 +9,11 @@ from typing import NamedTuple, Protocol
 #: A call this long is a fair sample by itself: waking threads and filling caches are lost in it.
 LONG_CALL_SECONDS = 0.01
 
-#: A candidate gets at most this many turns, and starts none after this long.
+#: A promising candidate's turns: more if it seems well ahead of the rival, or the rival is off its pace.
 TRIAL_TURNS = 3
+DOUBTFUL_TURNS = 6
+SURPRISING = 0.95
+#: No further turn starts after this long.
 TRIAL_SECONDS = 0.03
 #: Times the rival's time. Past the first, more turns would not make a candidate a finalist;
 #: past the second, no drift of the machine explains it.
@@ -25,6 +28,7 @@ RACE_MAX_ROUNDS = 60
 
 class Contender(Protocol):
     latest_seconds: float
+    best_seconds: float
 
     def turn(self) -> float:
         """Seconds a call, measured now."""
@@ -41,22 +45,31 @@ def time_beside(
     seconds_left: float,
     now: Callable[[], float] = time.perf_counter,
 ) -> Timing:
-    """Takes turns with the rival for as long as the candidate looks promising and there is time."""
+    """Takes turns with the rival for as long as the candidate looks promising and there is time.
+
+    Other processes only ever add time, so the best turn of each is compared.
+    """
     started = now()
-    samples, ratios = [], []
-    for turn in range(1, TRIAL_TURNS + 1):
-        samples.append(seconds := candidate.turn())
-        is_long = seconds >= LONG_CALL_SECONDS
+    samples: list[float] = []
+    beside: list[float] = []
+    ratio = None
+    for turn in range(1, DOUBTFUL_TURNS + 1):
+        samples.append(candidate.turn())
+        is_long = samples[-1] >= LONG_CALL_SECONDS
+        doubtful = False
         if rival is not None:
-            if seconds < HOPELESS * rival.latest_seconds and not (is_long and now() - started > seconds_left):
-                rival.turn()
-            ratios.append(seconds / rival.latest_seconds)
-            # One short turn can fall within somebody else's time slice, so it takes two to drop a candidate.
-            if min(ratios) > UNPROMISING and (turn > 1 or is_long):
-                return Timing(tuple(samples), min(ratios))
-        if now() - started > min(TRIAL_SECONDS, seconds_left) and (turn > 1 or is_long):
-            break
-    return Timing(tuple(samples), statistics.median(ratios) if ratios else None)
+            too_late = is_long and now() - started > seconds_left
+            if min(samples) < HOPELESS * rival.latest_seconds and not too_late:
+                beside.append(rival.turn())
+            rival_seconds = min(beside, default=rival.latest_seconds)
+            ratio = min(samples) / rival_seconds
+            doubtful = ratio < SURPRISING or rival_seconds > UNPROMISING * rival.best_seconds
+        # One short turn can fall within somebody else's time slice, so nothing is decided on it.
+        if turn > 1 or is_long:
+            enough = (ratio or 0) > UNPROMISING or (turn >= TRIAL_TURNS and not doubtful)
+            if enough or now() - started > min(TRIAL_SECONDS, seconds_left):
+                break
+    return Timing(tuple(samples), ratio)
 
 
 def race(

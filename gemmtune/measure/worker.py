@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gemmtune.errors import CompileError, GemmtuneError
-from gemmtune.measure.failures import Failure
+from gemmtune.measure.failures import Failure, Unmeasurable
 from gemmtune.records.values import Status
 
 START_LIMIT_SECONDS = 120.0
@@ -70,7 +70,7 @@ class Worker:
             self._ready = True
 
     def call(self, method: str, *arguments: object, limit_seconds: float) -> Any:
-        """Returns or raises what the method does; raises `Failure` if the process dies or overruns."""
+        """What the method returns. Raises `Failure` if it raises, overruns or takes the process down."""
         self.start()
         return self._exchange((method, arguments), limit_seconds)
 
@@ -146,11 +146,12 @@ def serve(parent_pid: int) -> None:
             _send(replies, reply)
 
 
-def _named(error: Exception) -> Failure | GemmtuneError:
-    if isinstance(error, Failure | GemmtuneError):
+def _named(error: Exception) -> Failure | Unmeasurable:
+    if isinstance(error, CompileError):
+        return Failure(Status.COMPILE_ERROR, str(error))
+    if isinstance(error, Failure | Unmeasurable):
         return error
-    status = Status.COMPILE_ERROR if isinstance(error, CompileError) else Status.CRASH
-    return Failure(status, f"{type(error).__name__}: {error}")
+    return Failure(Status.CRASH, f"{type(error).__name__}: {error}")
 
 
 def _tie_to(parent_pid: int) -> None:

@@ -66,6 +66,10 @@ class Driver:
         self._agendas: dict[object, _Agenda] = {}
         self._entries: dict[Workload, _Entry] = {}
 
+    @property
+    def has_waiting_jobs(self) -> bool:
+        return not self.is_stopping and any(agenda.waiting for agenda in self._agendas.values())
+
     def begin(self, sites: Sequence[Site]) -> None:
         """Takes one site for each station."""
         request = self.request
@@ -120,6 +124,9 @@ class Driver:
 
     def end(self) -> list[tuple[Shape, Winner]]:
         """Reports the shapes that were waiting for another turn, and returns every winner."""
+        for agenda in self._agendas.values():
+            for entry, _ in () if self.is_stopping else agenda.waiting:
+                self._skip(entry, "every worker of its kind was lost")
         winners = []
         for entry in self._entries.values():
             if winner := self._store.winner(entry.workload):
@@ -129,11 +136,8 @@ class Driver:
             if winner or entry.trials:
                 self._finish(entry)
             else:
-                self._progress(events.ShapeSkipped(entry.shape, "the total budget ran out before its turn"))
+                self._skip(entry, "the total budget ran out before its turn")
         return winners
-
-    def has_waiting_jobs(self) -> bool:
-        return not self.is_stopping and any(agenda.waiting for agenda in self._agendas.values())
 
     def _shared(self, entries: list[_Entry], site: Site, total_seconds: float) -> _Agenda:
         """Shares out what earlier runs have left of a total budget."""
@@ -178,11 +182,15 @@ class Driver:
             times = [trial.seconds for trial in outcome.trials]
             roofline = roofline_seconds(workload.problem, workload.target)
             scheduler.report(entry.index, outcome.elapsed_seconds, times, roofline, done=outcome.done)
-        if outcome.skipped and not entry.closed:
-            entry.closed = True
-            self._progress(events.ShapeSkipped(entry.shape, outcome.skipped))
+        if outcome.skipped:
+            self._skip(entry, outcome.skipped)
         elif not entry.closed and (not scheduler or (outcome.done and job.budget.turn_seconds)):
             self._finish(entry)
+
+    def _skip(self, entry: _Entry, reason: str) -> None:
+        if not entry.closed:
+            entry.closed = True
+            self._progress(events.ShapeSkipped(entry.shape, reason))
 
     def _finish(self, entry: _Entry) -> None:
         entry.closed = True

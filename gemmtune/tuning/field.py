@@ -1,6 +1,5 @@
 """The candidates of one workload: each built, checked and timed on one scale."""
 
-import statistics
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -33,6 +32,7 @@ class Field:
         self.trials = list(earlier)
         self._builds: dict[object, Future[Built]] = {}
         self._rival: tuple[Entrant, float] | None = None
+        self._pace = 1.0
 
     @property
     def baseline(self) -> Candidate:
@@ -78,12 +78,19 @@ class Field:
             samples, ratio, _ = self.rig.measure(entrant, rival, seconds_left)
         except Failure as failure:
             return self.failed(candidate, built, failure)
-        seconds = ratio * rival_seconds if ratio else statistics.median(samples)
+        seconds = ratio * rival_seconds if ratio else min(samples)
+        if min(samples) * UNPROMISING < seconds * self._pace:
+            self._pace = min(samples) / seconds
         if ratio is None or ratio < RIVAL_RATIO:
             self._rival = entrant, seconds
         elif ratio > UNPROMISING:
             del self._builds[key(candidate)]  # sources are large, and this one will reach no final
         return replace(self._trial(candidate, built, Status.OK), seconds=seconds, samples=samples)
+
+    def as_recorded(self, trial: Trial) -> Trial:
+        """If the scale was set at a busy moment, the records get what the machine has shown since."""
+        seconds, predicted = (x and x * self._pace for x in (trial.seconds, trial.predicted_seconds))
+        return replace(trial, seconds=seconds, predicted_seconds=predicted)
 
     def failed(self, candidate: Candidate, built: Built, failure: Failure) -> Trial:
         return replace(self._trial(candidate, built, failure.status), message=failure.message)

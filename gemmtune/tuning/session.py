@@ -143,8 +143,10 @@ class Session:
             shares.append((self._past.spent_seconds + self._elapsed_seconds()) / budget.seconds)
         if budget.turn_seconds:
             shares.append(self._elapsed_seconds() / budget.turn_seconds)
-        best = next((leader.seconds for leader in self._field.ranking()), None)
-        return Step(trials[-1], len(trials), best, min(max(shares), 1.0) if shares else None)
+        best = next((self._field.as_recorded(leader).seconds for leader in self._field.ranking()), None)
+        return Step(
+            self._field.as_recorded(trials[-1]), len(trials), best, min(max(shares), 1.0) if shares else None
+        )
 
     def _may_search(self) -> bool:
         """Asked before the first trial of this run."""
