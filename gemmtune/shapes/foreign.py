@@ -27,12 +27,14 @@ def reader_for(lines: Sequence[str]) -> LineReader | None:
 def read_lines(
     read: LineReader, lines: Sequence[str], file: str, findings: Findings
 ) -> Iterator[tuple[str, Row]]:
-    """Each line's row, with its place. Lines that cannot be used are counted in one warning."""
+    """Each distinct row, with its place. Lines that cannot be used are counted in one warning."""
+    seen: set[str] = set()  # a log repeats a shape for each trial, which says nothing of a program's calls
     unusable: Counter[str] = Counter()
     for number, line in enumerate(lines, start=1):
         place = f"{file}, line {number}"
         try:
-            if _has_content(line) and (row := read(line.strip())):
+            if _has_content(line) and (row := read(line.strip())) and repr(row) not in seen:
+                seen.add(repr(row))
                 yield place, row
         except _Unusable as kind:
             unusable[str(kind)] += 1

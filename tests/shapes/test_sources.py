@@ -134,6 +134,10 @@ def test_autotvm_transposes_b_unless_told_otherwise(read):
     ]
 
 
+def test_a_logs_trials_are_not_calls(read):
+    assert [shape.calls for shape in read(autotvm([4, 3, 5], [4, 7, 5]) * 3)] == [1]
+
+
 def test_other_autotvm_tasks_are_counted(read):
     with pytest.warns(GemmtuneWarning, match="skipped 1 line .*conv2d"):
         assert len(read(autotvm([1], [1], task="conv2d_nchw.cuda") + autotvm([4, 3, 5], [4, 7, 5]))) == 1

@@ -1,4 +1,5 @@
 import io
+import re
 from pathlib import Path
 
 import pytest
@@ -174,3 +175,8 @@ def test_a_name_stays_text_in_a_spreadsheet_and_reads_back(read, name):
 def test_the_shipped_lists_read_without_warning_or_repeats(path):
     rows = [line for line in path.read_text().splitlines() if line and not line.startswith("#")]
     assert len(read_shapes(path)) == len(rows) - 1
+
+
+def test_the_manuals_lists_are_valid(read):
+    manual = (Path(__file__).parents[2] / "docs/shapes.md").read_text(encoding="utf-8")
+    assert [len(read(block)) for block in re.findall(r"```csv\n(.*?)```", manual, re.DOTALL)] == [2, 1]
