@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from gemmtune.backends import backend_for
+from gemmtune.bench.chart import speedup_chart
 from gemmtune.cli.options import (
     Database,
     Device,
@@ -29,6 +30,7 @@ from gemmtune.cli.terminal import (
     counted,
     duration,
     figure,
+    labels,
     machine,
     note,
     ratio,
@@ -56,46 +58,33 @@ def bench(
     db: Database = None,
 ) -> None:
     """Time matmul beside NumPy, torch and cuBLAS, in turns."""
-    from gemmtune.bench.chart import speedup_chart
     from gemmtune.bench.contest import Contest
     from gemmtune.measure.failures import Unmeasurable
     from gemmtune.measure.samples import sample_problems
 
-    samples = [
-        replace(shape, problem=problem) for shape in shapes for problem in sample_problems(shape.problem)
-    ]
-    results: list[tuple[Shape, dict[str, Any]]] = []
+    named = labels(
+        [replace(shape, problem=problem) for shape in shapes for problem in sample_problems(shape.problem)]
+    )
+    rows: dict[Shape, dict[str, Any]] = {}
     with dispatching_from(db, threads):
         target = backend_for(device).probe()
         with Contest(target) as contest, StatusLine() as status:
-            table = _table(samples, contest.peers)
-            for index, shape in enumerate(samples):
-                status.show(f"[{index + 1}/{len(samples)}] {shape}", index / len(samples))
+            table = _table(named.values(), contest.peers)
+            for index, (shape, label) in enumerate(named.items()):
+                status.show(f"[{index + 1}/{len(named)}] {label}", index / len(named))
                 try:
-                    row = contest.run(shape, rounds)
+                    rows[shape] = contest.run(shape, rounds)
                 except Unmeasurable as reason:
-                    complain("warning", f"skipped {shape}: {reason}")
+                    complain("warning", f"skipped {label}: {reason}")
                     continue
-                results.append((shape, row))
                 if form is Format.TABLE:
                     status.clear()
-                    table.print(str(shape), *_cells(row, contest.peers))
+                    table.print(label, *_cells(rows[shape], contest.peers))
                     sys.stdout.flush()
     if form is not Format.TABLE:
-        print_data((row for _, row in results), contest.columns, form)
+        print_data(rows.values(), contest.columns, form)
 
-    names = [shape.name for shape in samples]
-    speedups = [
-        (
-            shape.name
-            if shape.name and names.count(shape.name) == 1
-            else f"{shape.name} {shape.description}".strip(),
-            row["speedup"],
-        )
-        for shape, row in results
-        if row["speedup"]
-    ]
-    if speedups:
+    if speedups := [(named[shape], row["speedup"]) for shape, row in rows.items() if row["speedup"]]:
         peers = (
             contest.peers[0] if len(contest.peers) == 1 else f"the faster of {' and '.join(contest.peers)}"
         )
@@ -105,18 +94,16 @@ def bench(
         if chart:
             chart.write_text(speedup_chart(speedups, f"Speed-up over {peers}", summary), encoding="utf-8")
     if failures := [
-        f"matmul failed on {shape}: {row['message']}" for shape, row in results if not row["seconds"]
+        f"matmul failed on {shape}: {row['message']}" for shape, row in rows.items() if not row["seconds"]
     ]:
         raise GemmtuneError("\n".join(failures))
-    if not results:
+    if not rows:
         raise GemmtuneError("no shape was timed")
 
 
-def _table(shapes: Sequence[Shape], peers: Sequence[str]) -> Table:
+def _table(shape_labels: Iterable[str], peers: Sequence[str]) -> Table:
     numbers = (Column(heading, 7, True) for heading in ("time", "GFLOP/s", *peers, "speed-up"))
-    return Table(
-        [Column("shape", widest(map(str, shapes))), Column("template"), Column("origin", 7), *numbers]
-    )
+    return Table([Column("shape", widest(shape_labels)), Column("template"), Column("origin", 7), *numbers])
 
 
 def _cells(row: dict[str, Any], peers: Sequence[str]) -> list[str]:

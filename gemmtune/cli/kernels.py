@@ -14,7 +14,7 @@ import gemmtune
 from gemmtune import settings
 from gemmtune.backends import backend_for
 from gemmtune.cli.options import Database, Device, Threads, dispatching_from, takes_shapes
-from gemmtune.cli.terminal import Column, Table, counted, knobs, machine, note, printable, widest
+from gemmtune.cli.terminal import Column, Table, counted, knobs, labels, machine, note, printable, widest
 from gemmtune.dispatch.choice import Choice, choose, explain
 from gemmtune.dispatch.shelf import Shelf
 from gemmtune.errors import CompileError, GemmtuneError, GemmtuneWarning, forget_warnings
@@ -59,8 +59,9 @@ def show(
 @takes_shapes
 def check(shapes: list[Shape], device: Device = "cpu", threads: Threads = None, db: Database = None) -> None:
     """Compile each shape's kernel into the cache, and fail if one is untuned or stale."""
+    named = labels(shapes)
     table = Table(
-        [Column("shape", widest(map(str, shapes))), Column("verdict", 8), Column("origin", 7), Column("why")]
+        [Column("shape", widest(named.values())), Column("verdict", 8), Column("origin", 7), Column("why")]
     )
     faults = []
     with dispatching_from(db, threads):
@@ -68,7 +69,7 @@ def check(shapes: list[Shape], device: Device = "cpu", threads: Threads = None, 
         shelf = functools.cache(lambda dtype: Shelf(device, dtype))
         for shape in shapes:
             verdict, origin, why = _judge(shape.problem, target, shelf(shape.problem.dtype))
-            table.print(str(shape), verdict, origin, why)
+            table.print(named[shape], verdict, origin, why)
             faults += [verdict] * (verdict != "ok")
     if faults:
         kinds = ", ".join(f"{faults.count(verdict):,} {verdict}" for verdict in dict.fromkeys(faults))

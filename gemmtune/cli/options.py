@@ -100,7 +100,7 @@ def takes_shapes(command: Command) -> Command:
         "Shape lists, TunableOp files, AutoTVM logs, or inline shapes such as 12x128x128x64 (batch, M, N, K)."
     )
     parameters = [
-        _parameter("shapes", list[str], typer.Argument(metavar="SHAPES...", help=about)),
+        _parameter("shapes", list[str], typer.Argument(metavar="SHAPES", help=about)),
         default("dtype", str | None, "The type of A, such as bf16.", callback=_dtype, metavar="TYPE"),
         default("transpose_a", bool | None, "A is stored K by M."),
         default("transpose_b", bool | None, "B is stored N by K."),

@@ -12,6 +12,7 @@ from gemmtune.cli.terminal import (
     counted,
     duration,
     figure,
+    labels,
     machine,
     note,
     ratio,
@@ -31,10 +32,11 @@ class TuningProgress:
         self._ended = 0
         self._new_trials = 0
         self._unfinished: dict[Shape, TrialEnded] = {}
+        self._labels = labels(shapes)
         self._status = StatusLine()
         self._table = Table(
             [
-                Column("shape", widest(map(str, shapes))),
+                Column("shape", widest(self._labels.values())),
                 Column("winner", 8),
                 *(Column(heading, 8, True) for heading in ("time", "GFLOP/s", "baseline", "speed-up")),
                 Column("trials", is_number=True),
@@ -62,7 +64,7 @@ class TuningProgress:
                 complain("warning", f"skipped {shape}: {reason}")
 
     def _heading(self, shape: Shape) -> str:
-        return f"[{self._ended + 1}/{self._total}] {shape.name or shape}"
+        return f"[{self._ended + 1}/{self._total}] {self._labels[shape]}"
 
     def _finish(self, event: ShapeFinished) -> None:
         self._ended += 1
@@ -71,14 +73,19 @@ class TuningProgress:
         self._unfinished.pop(shape, None)
         if winner is None:
             self.failed.append(shape)
-            self._table.print(str(shape), "none", "-", "-", "-", "-", str(event.trials))
+            self._table.print(self._labels[shape], "none", "-", "-", "-", "-", str(event.trials))
         else:
             self.winners.append(winner)
             times = winner.seconds, winner.baseline_seconds
             rates = [figure(seconds and shape.problem.flops / seconds / 1e9) for seconds in times]
             speedup = ratio(winner.baseline_seconds, winner.seconds)
             self._table.print(
-                str(shape), winner.template, duration(winner.seconds), *rates, speedup, str(event.trials)
+                self._labels[shape],
+                winner.template,
+                duration(winner.seconds),
+                *rates,
+                speedup,
+                str(event.trials),
             )
         sys.stdout.flush()
 

@@ -10,7 +10,17 @@ from typing import Annotated, Any
 import typer
 
 from gemmtune.cli.options import Database, Format, OutputFormat, markup_file, print_data, takes_filters
-from gemmtune.cli.terminal import Column, counted, duration, figure, knobs, note, print_table, ratio
+from gemmtune.cli.terminal import (
+    Column,
+    counted,
+    duration,
+    figure,
+    knobs,
+    note,
+    print_table,
+    printable,
+    ratio,
+)
 from gemmtune.errors import GemmtuneError
 from gemmtune.shapes import COLUMNS, from_row
 
@@ -123,4 +133,4 @@ def merge(
         counted(added.trials, "trial"),
         counted(added.winners, "winner"),
     )
-    print(f"Added {counts[0]}, {counts[1]} and {counts[2]} to {location.locate(db)}")
+    print(printable(f"Added {counts[0]}, {counts[1]} and {counts[2]} to {location.locate(db)}"))

@@ -4,6 +4,7 @@ import itertools
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 from rich.text import Text
 
+from gemmtune.shapes import Shape
 from gemmtune.target import Target
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -62,6 +64,12 @@ def knobs(config: Mapping[str, Any]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def labels(shapes: Sequence[Shape]) -> dict[Shape, str]:
+    """A name alone where that tells the shapes apart, which keeps tables narrow."""
+    uses = Counter(shape.name for shape in shapes)
+    return {shape: shape.name if shape.name and uses[shape.name] == 1 else str(shape) for shape in shapes}
 
 
 def machine(target: Target) -> str:

@@ -200,13 +200,16 @@ def knob_shares(searches: Sequence[Search]) -> dict[str, dict[str, float]]:
 
 def knobs(searches: Sequence[Search]) -> dict[str, go.Figure]:
     """One for each template."""
-    figures = {}
-    for template, shares in knob_shares(searches).items():
+    figures, by_template = {}, knob_shares(searches)
+    top = max((share for shares in by_template.values() for share in shares.values()), default=0)
+    for template, shares in by_template.items():
         names = sorted(shares, key=shares.__getitem__)
         figure = frame(
             "", "", 50 + 22 * len(names), margin_t=6, yaxis={"type": "category", "showgrid": False}
         )
-        figure.update_xaxes(tickformat=".0%", range=[0, 1]).update_yaxes(ticklabelstandoff=6, dtick=1)
+        figure.update_xaxes(tickformat=".0%", range=[0, max(top, 0.1)]).update_yaxes(
+            ticklabelstandoff=6, dtick=1
+        )
         figures[template] = figure.add_bar(
             x=[shares[name] for name in names],
             y=[text(name, 30) for name in names],
