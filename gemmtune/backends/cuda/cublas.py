@@ -17,7 +17,7 @@ from gemmtune.backends import Array, Launch
 from gemmtune.backends.cuda import libcublas
 from gemmtune.backends.cuda.call import BoundFunction
 from gemmtune.backends.cuda.device import scratch
-from gemmtune.backends.cuda.launch import load_functions
+from gemmtune.backends.cuda.launch import Module, load_module
 from gemmtune.backends.cuda.program import LibraryProgram, Stored, stored
 from gemmtune.geometry import Geometry
 from gemmtune.problem import PLAIN, Problem
@@ -25,19 +25,26 @@ from gemmtune.target import Target
 
 _INT8_ALIGNMENT_BYTES = 4
 
+#: These stay loaded, as a graph may have captured them. They are few, since they take any size.
+_helpers: set[Module] = set()
+
 
 class LibraryKernel:
     def __init__(self, program: LibraryProgram, target: Target, cache: bool) -> None:
-        self._problem = program.problem
-        # Most calls need none of our kernels, and so no compiler.
-        self._functions = functools.cache(lambda: load_functions(program.source, target, cache))
+        self._program, self._target, self._cache = program, target, cache
+
+    def _function(self, name: str) -> Any:
+        """Loaded on demand: most calls need none of our kernels, and so no compiler."""
+        module = load_module(self._program.source, self._target, self._cache)
+        _helpers.add(module)
+        return module.function(name)
 
     def bind(self, geometry: Geometry) -> Launch:
-        problem = self._problem
+        problem = self._program.problem
 
         @functools.cache
         def route(widen: bool = False, finish: bool = False) -> _Route:
-            return _Route(problem, geometry, lambda name: self._functions()(name), widen, finish)
+            return _Route(problem, geometry, self._function, widen, finish)
 
         def floats(a: Array, b: Array, out: Array, bias: Array | None, alpha: float, beta: float) -> None:
             # With alpha 0 cuBLAS skips the product, and with it any NaN.

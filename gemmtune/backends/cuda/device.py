@@ -63,17 +63,24 @@ def to_host(array: Array) -> np.ndarray:
     return array.get()
 
 
+def is_capturing() -> bool:
+    """Whether work on the current stream goes into a graph. CuPy has no graphs on ROCm."""
+    import cupy
+
+    return not cupy.cuda.runtime.is_hip and cupy.cuda.get_current_stream().is_capturing()
+
+
 @contextlib.contextmanager
 def scratch(nbytes: int) -> Iterator[int]:
     """The address of memory that is the current stream's for the work queued inside the block."""
     import cupy
 
-    stream = cupy.cuda.get_current_stream()
-    if cupy.cuda.runtime.is_hip or not stream.is_capturing():
+    if not is_capturing():
         memory = cupy.cuda.alloc(nbytes)  # the pool hands it out again only on this stream
         yield memory.ptr
         return
     # A graph is replayed after the pool has given the memory to others, so it must allocate for itself.
+    stream = cupy.cuda.get_current_stream()
     address = cupy.cuda.runtime.mallocAsync(nbytes, stream.ptr)
     try:
         yield address

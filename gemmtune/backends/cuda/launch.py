@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 from gemmtune import dtypes
 from gemmtune.backends import Array, Launch
@@ -19,15 +20,29 @@ _KEPT_TENSOR_MAPS = 256
 _MAX_MAP_STRIDE_BYTES = 2**40
 
 
-def load_functions(source: str, target: Target, cache: bool) -> Callable[[str], Any]:
-    """Gives a source's kernels by name. Each keeps its module loaded."""
+class Module:
+    """A source's kernels on one device."""
+
+    def __init__(self, source: str, target: Target, cache: bool) -> None:
+        import cupy
+
+        if cupy.cuda.runtime.is_hip:
+            module = cupy.RawModule(code=source, options=("--std=c++17",))
+        else:
+            module = cupy.cuda.function.Module()
+            module.load(compiler.cubin(source, target, cache))
+        self.function: Callable[[str], Any] = functools.cache(module.get_function)
+
+
+_modules: WeakValueDictionary[tuple[int, str], Module] = WeakValueDictionary()
+
+
+def load_module(source: str, target: Target, cache: bool) -> Module:
+    """Onto the current device. There is one copy of a source, for as long as anything holds it."""
     import cupy
 
-    if cupy.cuda.runtime.is_hip:
-        return functools.cache(cupy.RawModule(code=source, options=("--std=c++17",)).get_function)
-    module = cupy.cuda.function.Module()
-    module.load(compiler.cubin(source, target, cache))
-    return functools.cache(module.get_function)
+    key = cupy.cuda.runtime.getDevice(), source
+    return _modules.get(key) or _modules.setdefault(key, Module(source, target, cache))
 
 
 class GeneratedKernel:
@@ -35,8 +50,8 @@ class GeneratedKernel:
         from cupy.cuda import driver, runtime
 
         self._program = program
-        self._function = load_functions(program.source, target, cache)
-        gemm = self._function("gemm")
+        self._module = load_module(program.source, target, cache)
+        gemm = self._module.function("gemm")
         if program.shared_bytes > _FREE_SHARED_BYTES and not runtime.is_hip:
             driver.funcSetAttribute(
                 gemm.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, program.shared_bytes
@@ -61,13 +76,13 @@ class GeneratedKernel:
         program, problem = self._program, self._program.problem
         blocks = min(program.tile.blocks(geometry.batch, geometry.m, geometry.n), program.persistent_blocks)
         gemm = BoundFunction(
-            self._function("gemm"), problem, geometry, blocks, program.threads, program.shared_bytes
+            self._module.function("gemm"), problem, geometry, blocks, program.threads, program.shared_bytes
         )
         if program.tile.splits == 1:
             return gemm.launch
 
         results = geometry.batch * geometry.m * geometry.n
-        finish = BoundFunction.over_elements(self._function("finish"), problem, geometry, results)
+        finish = BoundFunction.over_elements(self._module.function("finish"), problem, geometry, results)
         nbytes = results * program.tile.splits * dtypes.ITEMSIZE[dtypes.accumulator(problem.dtype)]
 
         def in_two_passes(a: int, b: int, c: int, bias: int, _: int, alpha: float, beta: float) -> None:

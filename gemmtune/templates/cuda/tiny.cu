@@ -9,14 +9,15 @@ static_assert(SHARED_BYTES == A_BYTES + B_BYTES + STAGE_C * MATRICES * C_AREA * 
 static_assert(THREADS == MATRICES * TEAM && MATRICES % CHUNK == 0);
 
 DEVICE void stage_in(u8* to, const void* from, int bytes) {
-  for (int at = threadIdx.x * CHUNK; at < bytes; at += THREADS * CHUNK)
+  _Pragma("unroll 1") for (int at = threadIdx.x * CHUNK; at < bytes; at += THREADS * CHUNK)
     copy_async<CHUNK>(to + at, static_cast<const u8*>(from) + at, least(bytes - at, int(CHUNK)));
 }
 
 DEVICE void stage_out(C* to, const C* from, int count) {
   constexpr int WIDTH = CHUNK / sizeof(C);
   const int whole = count - count % WIDTH;
-  for (int at = threadIdx.x * WIDTH; at < whole; at += THREADS * WIDTH) store(to + at, load<Chunk>(from + at));
+  _Pragma("unroll 1") for (int at = threadIdx.x * WIDTH; at < whole; at += THREADS * WIDTH)
+    store(to + at, load<Chunk>(from + at));
   if (whole + threadIdx.x < count) to[whole + threadIdx.x] = from[whole + threadIdx.x];
 }
 

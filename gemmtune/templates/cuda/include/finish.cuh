@@ -9,6 +9,12 @@ template <class Visit> DEVICE void for_each_element(i64 batch, u64 rows, u64 col
     visit(i / columns / rows, i64(i / columns % rows), i64(i % columns));
 }
 
+// Integers that were summed as doubles wrap here.
+template <class Sum, class To = Acc> DEVICE To as_accumulated(Sum sum) {
+  if constexpr (is_same<Sum, To>) return sum;
+  else return To(i64(sum));
+}
+
 // Adds the splits in a fixed order, so that every call gives the same bits.
 template <class Sum> DEVICE void finish_from(const Call& call) {
   for_each_element(call.batch, call.m(), call.n(), [&](u64 matrix, i64 row, i64 column) {
@@ -16,9 +22,7 @@ template <class Sum> DEVICE void finish_from(const Call& call) {
     const Sum* parts = static_cast<const Sum*>(call.scratch) + matrix * SPLIT_K * area + row * call.n() + column;
     Sum sum = parts[0];
     UNROLL for (int split = 1; split < SPLIT_K; ++split) sum = add(sum, parts[split * area]);
-    const Result result(call, call.locate(matrix), row, column);
-    if constexpr (is_same<Sum, Acc>) store_element(result, 0, 0, sum);
-    else store_element(result, 0, 0, i32(i64(sum)));  // integers that were summed as doubles wrap here
+    store_element(Result(call, call.locate(matrix), row, column), 0, 0, as_accumulated(sum));
   });
 }
 

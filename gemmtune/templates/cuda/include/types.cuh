@@ -44,8 +44,11 @@ template <class To, class From> DEVICE To bit_cast(const From& from) {
   return Bits{from}.to;
 }
 
-// Packs move as integers: the compiler would split a struct of narrow fields into one access for each.
-template <int BYTES> struct Raw { using Type = Pack<u32, BYTES / 4>; };
+// Packs move as built-in types, since the compiler may copy any other struct a field at a time.
+template <int BYTES> struct Raw;
+template <> struct Raw<16> { using Type = uint4; };
+template <> struct Raw<8> { using Type = uint2; };
+template <> struct Raw<4> { using Type = u32; };
 template <> struct Raw<2> { using Type = u16; };
 template <> struct Raw<1> { using Type = u8; };
 
