@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from gemmtune.backends import Program, backend_for
 from gemmtune.measure import memory, timing
 from gemmtune.measure.samples import sample_problems
@@ -55,7 +57,8 @@ class Bench:
 
     def __init__(self, target: Target) -> None:
         self.backend = backend_for(target.device)
-        self.backend.probe()  # each process asks for the device, and for AMX, by itself
+        self.backend.probe()  # each process must ask for AMX by itself
+        self.backend.to_device(np.zeros(1))  # a GPU's context is made now, and not within a shape's budget
         template_classes(target.device)  # a program may emit a second kernel as it is loaded
         self.target = target
         self.library_ran_last = False

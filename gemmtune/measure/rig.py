@@ -104,7 +104,11 @@ class Rig:
 
     def measure(self, entrant: Entrant, rival: Entrant | None, seconds_left: float) -> Measurement:
         """Raises `Failure`, as do `verify` and `race`."""
+        if rival and not self._bench.is_ready:
+            self._call("measure", rival, None, 0.0)  # so that its start-up is not held against the candidate
         limit = HANG_SECONDS + 4 * self.open_seconds + HANG_RUNS * self._fastest_run_seconds
+        if entrant.is_library:
+            limit = math.inf  # it may load hundreds of megabytes on its first call
         measurement: Measurement = self._call("measure", entrant, rival, seconds_left, limit_seconds=limit)
         self._fastest_run_seconds = min(self._fastest_run_seconds, measurement.run_seconds)
         return measurement

@@ -17,7 +17,7 @@ from gemmtune.records.values import Status
 
 #: How long the clock runs for one reading, unless a single call takes longer.
 READING_SECONDS = 0.0002
-MAX_CALLS_A_READING = 1000
+MAX_CALLS_A_READING = 500
 
 #: Copies lie a multiple of this apart, so that all are aligned alike.
 _COPY_ALIGNMENT_BYTES = 256
@@ -37,6 +37,8 @@ class Stand:
         self._initial = backend.to_device(self._reference.initial)
         copies = -(-ring_bytes // sum(_pitch(flat) * flat.itemsize for flat in host.buffers.values()))
         self._ring = _Ring(backend, host, copies) if copies > 1 else None
+        # A GPU's clock runs the calls once before it times them, so they must go round the whole ring.
+        self._replays = not isinstance(self._out, np.ndarray)
 
     def check(self, launch: Launch) -> float:
         """Runs once into a poisoned output, and returns roughly how long that took. Raises `Failure`."""
@@ -52,25 +54,36 @@ class Stand:
     def time(self, launch: Launch, about_seconds: float) -> float:
         """The best of a few readings, of which the first wakes the threads and fills each core's cache."""
         readings: list[float] = []
-        while len(readings) < (
-            1 if about_seconds >= LONG_CALL_SECONDS else 2 if about_seconds > 0.001 else 3
-        ):
-            count = max(1, min(int(READING_SECONDS / about_seconds), MAX_CALLS_A_READING))
-            if self._ring is None:
-                seconds = self._backend.clock([functools.partial(launch, *self._arguments)], count)
-            else:
-                seconds = self._backend.clock(self._ring.next_calls(launch, count), 1)
-            if not is_a_time(seconds):
-                raise Failure(Status.BAD_CLOCK, f"the clock gave {seconds} s for {count} calls")
-            readings.append(seconds)
-            about_seconds = min(readings)
+        while len(readings) < _readings(about_seconds):
+            seconds = self._read_clock(launch, about_seconds)
+            # A far better time than expected means that the reading was sized wrongly, and was too short.
+            readings = [*readings, seconds] if seconds > about_seconds / 4 else []
+            about_seconds = min(readings, default=seconds)
         return about_seconds
+
+    def _read_clock(self, launch: Launch, about_seconds: float) -> float:
+        count = max(1, min(int(READING_SECONDS / about_seconds), MAX_CALLS_A_READING))
+        if self._ring is None:
+            seconds = self._backend.clock([functools.partial(launch, *self._arguments)], count)
+        else:
+            if self._replays:
+                affordable = int(LONG_CALL_SECONDS / about_seconds)
+                count = max(count, min(self._ring.copies, affordable, MAX_CALLS_A_READING))
+            seconds = self._backend.clock(self._ring.next_calls(launch, count), 1)
+        if not is_a_time(seconds):
+            raise Failure(Status.BAD_CLOCK, f"the clock gave {seconds} s for {count} calls")
+        return seconds
+
+
+def _readings(seconds_a_call: float) -> int:
+    return 1 if seconds_a_call >= LONG_CALL_SECONDS else 2 if seconds_a_call > 5 * READING_SECONDS else 3
 
 
 class _Ring:
     """Copies of the operands, handed out in a shuffled order that no prefetcher follows."""
 
     def __init__(self, backend: Backend, host: Operands, copies: int) -> None:
+        self.copies = copies
         self._order = itertools.cycle(np.random.default_rng(0).permutation(copies).tolist())
         self._scalars = host.alpha, host.beta
         self._stacks: list[Array | None] = [None] * 4

@@ -87,7 +87,7 @@ class Cluster:
                 stack.enter_context(ray_session.connected(address))
             slots = [slot for node in ray.nodes() if node["Alive"] for slot in _slots(node, device)]
             if address == "local" and threads:
-                slots = _divided(slots[0], threads)
+                slots = divided(slots[0], threads)
             self._hands = [self._hire(slot) for slot in slots]
             stack.callback(self._dismiss_all)
             self._await_start()
@@ -173,7 +173,7 @@ def _slots(node: dict[str, Any], device: str) -> Iterator[Slot]:
         yield Slot(node["NodeID"], cpus)
 
 
-def _divided(machine: Slot, threads: int) -> list[Slot]:
+def divided(machine: Slot, threads: int) -> list[Slot]:
     """This machine in groups of `threads` cores. Two hardware threads of one core would time each other."""
     if not hasattr(os, "sched_getaffinity"):
         return [machine]

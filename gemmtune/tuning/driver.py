@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
-from gemmtune.records import schema
 from gemmtune.records.store import Store
 from gemmtune.records.values import Winner, Workload
 from gemmtune.search import Scheduler, Transfer
@@ -167,7 +164,7 @@ class Driver:
             trials=trials,
             overhead_seconds=store.overhead_seconds(workload) if trials else 0.0,
             winner=store.winner(workload),
-            settled=not trials or _is_settled(store, workload),
+            settled=not trials or store.is_settled(workload),
         )
 
     def _conclude(self, entry: _Entry, job: Job, outcome: Outcome) -> None:
@@ -197,12 +194,3 @@ class Driver:
         winner = self._store.winner(entry.workload)
         if winner or entry.trials:
             self._progress(events.ShapeFinished(entry.shape, winner, entry.trials, entry.new_trials))
-
-
-def _is_settled(store: Store, workload: Workload) -> bool:
-    """Whether the winner was chosen after the last trial. If not, a run was killed before its finals."""
-    trials, winners = schema.trials.c, schema.winners.c
-    later = sa.exists().where(
-        trials.workload_id == winners.workload_id, trials.recorded_at > winners.recorded_at
-    )
-    return bool(store.fetch(sa.select(winners.id).where(winners.workload_id == store._id(workload), ~later)))

@@ -3,12 +3,16 @@
 import contextlib
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from unittest import mock
+from urllib.parse import urlsplit
 
 import ray
 
 from gemmtune.errors import GemmtuneError
+
+CONNECT_LIMIT_SECONDS = 10.0
 
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 
@@ -27,8 +31,11 @@ def connected(address: str) -> Iterator[None]:
         yield
         return
     try:
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if place.port:  # Ray itself would go on knocking at a mistyped address for minutes
+            socket.create_connection((place.hostname, place.port), CONNECT_LIMIT_SECONDS).close()
         ray.init(address, **_QUIET)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise GemmtuneError(f"cannot connect to Ray at {address}: {error}") from None
     try:
         yield
