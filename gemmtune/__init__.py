@@ -4,6 +4,7 @@
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from gemmtune.dispatch import Plan, matmul, plan, reload, result_shape, set_num_threads
@@ -38,3 +39,7 @@ def __getattr__(name: str) -> Any:
     if name in ("search", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if os.environ.get("GEMMTUNE_CAPTURE"):
+    importlib.import_module(f"{__name__}.capturing").capture_until_exit(os.environ["GEMMTUNE_CAPTURE"])

@@ -3,9 +3,12 @@
 import importlib
 import numbers
 import operator
+import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from gemmtune.backends import Array
+from gemmtune.dispatch import watching
 from gemmtune.dispatch.choice import Choice
 from gemmtune.dispatch.numpy import adapter as numpy_arrays
 from gemmtune.dispatch.signature import Options
@@ -31,6 +34,9 @@ class Adapter(Protocol):
 _ADAPTERS = {"cupy": "gemmtune.dispatch.cupy", "torch": "gemmtune.torch.adapter"}
 
 _adapter_by_type: dict[type, Adapter] = {}
+#: An adapter may have a native `warm_call`, which takes the options one by one and may decline.
+_warm_calls: dict[type, Callable[..., Any]] = {}
+_plans: "weakref.WeakSet[Plan]" = weakref.WeakSet()
 _routes, _remember_route = numpy_arrays.routes, numpy_arrays.remember_route
 
 
@@ -60,6 +66,12 @@ def matmul(
     )  # fmt: skip
     if result is not NotImplemented:
         return result
+    if warm_call := _warm_calls.get(type(a)):
+        result = warm_call(
+            a, b, out, bias, alpha, beta, transpose_a, transpose_b, out_dtype, activation, allow_tf32
+        )
+        if result is not NotImplemented:
+            return result
     options = Options(transpose_a, transpose_b, out_dtype, activation, allow_tf32)
     return _adapter_for(a, b).multiply(a, b, out, bias, _number(alpha), _number(beta), options)
 
@@ -84,14 +96,20 @@ class Plan:
         self._options = options
         self._out_dtype = None if out is None or choice is None else out.dtype
         self._routes: dict[bytes, tuple] = {}
+        planned_call = getattr(self._adapter, "planned_call", None)
+        self._warm_call = planned_call and planned_call(self._routes, self._checked)
+        _plans.add(self)
 
     def __repr__(self) -> str:
         return f"Plan(template={self.template!r}, config={self.config}, origin={self.origin!r})"
 
     def __call__(self, a: Array, b: Array, out: Array | None = None, bias: Array | None = None) -> Array:
-        result = numpy_arrays.native_call(
-            self._routes, self._remember_route, a, b, out, bias, self._alpha, self._beta
-        )
+        if self._warm_call:
+            result = self._warm_call(a, b, out, bias, self._alpha, self._beta)
+        else:
+            result = numpy_arrays.native_call(
+                self._routes, self._remember_route, a, b, out, bias, self._alpha, self._beta
+            )
         if result is not NotImplemented:
             return result
         return self._adapter.multiply(
@@ -100,10 +118,9 @@ class Plan:
 
     def _remember_route(self, key: bytes, a: Any, b: Any, out: Any, bias: Any, *scalars: Any) -> tuple:
         route = numpy_arrays.native_route(a, b, out, bias, *scalars, *self._checked(a, b, out, bias))
-        if not numpy_arrays.watcher:
-            if len(self._routes) >= 64:  # operands whose strides keep changing
-                self._routes.clear()
-            self._routes[key] = route
+        if len(self._routes) >= 64:  # operands whose strides keep changing
+            self._routes.clear()
+        self._routes[key] = route
         return route
 
     def _checked(self, a: Any, b: Any, out: Any, bias: Any) -> Options:
@@ -148,6 +165,18 @@ def plan(
 def reload() -> None:
     """Reads the records and the environment afresh at the next call. Plans keep the kernels they have run."""
     forget_warnings()
+    _forget_routes()
+
+
+def watch(observer: watching.Observer | None) -> None:
+    """Reports every product from now on, those of plans too; or, with None, stops."""
+    watching.observer = observer
+    _forget_routes()
+    for each in list(_plans):
+        each._routes.clear()
+
+
+def _forget_routes() -> None:
     for adapter in {numpy_arrays, *_adapter_by_type.values()}:
         adapter.forget()
 
@@ -162,17 +191,18 @@ def set_num_threads(count: int) -> None:
     reload()
 
 
-def _adapter_of(kind: type) -> Adapter:
+def adapter_of(kind: type) -> Adapter:
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     module = next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), None)
-    return _adapter_by_type.setdefault(
-        kind, importlib.import_module(module).adapter if module else numpy_arrays
-    )
+    adapter: Any = importlib.import_module(module).adapter if module else numpy_arrays
+    if hasattr(adapter, "warm_call"):
+        _warm_calls[kind] = adapter.warm_call
+    return _adapter_by_type.setdefault(kind, adapter)
 
 
 def _adapter_for(a: Any, b: Any) -> Adapter:
-    adapter = _adapter_by_type.get(type(a)) or _adapter_of(type(a))
-    if type(b) is not type(a) and (_adapter_by_type.get(type(b)) or _adapter_of(type(b))) is not adapter:
+    adapter = _adapter_by_type.get(type(a)) or adapter_of(type(a))
+    if type(b) is not type(a) and (_adapter_by_type.get(type(b)) or adapter_of(type(b))) is not adapter:
         names = (f"{type(x).__module__}.{type(x).__name__}" for x in (a, b))
         raise TypeError("cannot multiply a {} by a {}".format(*names))
     return adapter
@@ -192,3 +222,26 @@ def _number(scalar: Any) -> int | float | complex:
 def _described(operand: Any) -> tuple[tuple[int, ...], Any]:
     array = operand if hasattr(operand, "dtype") else numpy_arrays.xp.asarray(operand)
     return tuple(array.shape), array.dtype
+
+
+def _traced_matmul(
+    a: Any, b: Any, *, out: Any = None, bias: Any = None, alpha: Any = 1, beta: Any = 0, **options: Any
+) -> Any:
+    from gemmtune.torch import operator
+
+    if operator.is_tensor(a):
+        return operator.matmul(a, b, out, bias, alpha, beta, Options(**options))
+    return operator.untraced(matmul, a, b, out=out, bias=bias, alpha=alpha, beta=beta, **options)
+
+
+def _traced_plan(self: Plan, a: Any, b: Any, out: Any = None, bias: Any = None) -> Any:
+    from gemmtune.torch import operator
+
+    if operator.is_tensor(a):
+        return operator.matmul(a, b, out, bias, self._alpha, self._beta, self._checked(a, b, out, bias))
+    return operator.untraced(self, a, b, out, bias)
+
+
+# `torch.compile` traces these instead. So a call pays for no test of whether it is being traced.
+vars(matmul)["_torchdynamo_inline"] = _traced_matmul
+vars(Plan.__call__)["_torchdynamo_inline"] = _traced_plan

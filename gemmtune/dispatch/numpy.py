@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gemmtune.backends import Array, backend_for
+from gemmtune.dispatch import watching
 from gemmtune.dispatch.arrays import MAX_ROUTES, Arrays
 from gemmtune.dispatch.kernels import Kernels
 from gemmtune.dispatch.layout import Shape
@@ -25,8 +26,6 @@ class NumpyArrays(Arrays):
     def __init__(self) -> None:
         #: By the native key. See `backends.cpu.entry` for the key and for what a route's tuple holds.
         self.routes: dict[bytes, tuple] = {}
-        #: Called with each new route, it gives the one to take in its place. Captures hook in here.
-        self.watcher: Callable[[Direct], Any] | None = None
         self.native_call: Callable[..., Any] = self._start
         self._runtime: Any = None
         self._kernels: Kernels | None = None
@@ -99,9 +98,7 @@ class NumpyArrays(Arrays):
     ) -> tuple:
         """A route as the native call takes it. It keeps the kernel and the options alive."""
         route = self.route(a, b, out, bias, alpha, beta, Options(*options))
-        if isinstance(route, Direct):
-            if self.watcher:
-                return None, None, None, self.watcher(route), route
+        if isinstance(route, Direct) and watching.observer is None:
             shape, dtype, make_frame = (
                 route.call.sizes.result,
                 route.call.dtype,

@@ -14,6 +14,7 @@ import numpy as np
 
 from gemmtune import dtypes
 from gemmtune.backends import Array, Kernel, Launch
+from gemmtune.dispatch import watching
 from gemmtune.dispatch.choice import Choice
 from gemmtune.dispatch.layout import Sizes
 from gemmtune.dispatch.signature import Options, Signature
@@ -85,7 +86,10 @@ class Direct:
 
     @functools.cached_property
     def launch(self) -> Launch:
-        return self.kernel.bind(self.bound)
+        launch = self.kernel.bind(self.bound)
+        if watching.observer is None:
+            return launch
+        return watching.watched(launch, self.signature.problem(self.geometry), self.choice.template.device)
 
     def __call__(
         self, a: Array, b: Array, out: Array | None, bias: Array | None, alpha: Any, beta: Any

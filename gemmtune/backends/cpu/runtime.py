@@ -16,12 +16,12 @@ from gemmtune.codegen import Module
 from gemmtune.errors import CompileError
 from gemmtune.target import Target
 
-_METH_FASTCALL = 0x80
+METH_FASTCALL = 0x80
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyDataMem_SetHandler": 304}  # places in NumPy's table of functions
 _FORKED_WITHOUT_EXEC = 0x40  # among the kernel's flags for a process
 
 
-class _MethodDef(ctypes.Structure):
+class MethodDef(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -39,7 +39,7 @@ class _MemoryHandler(ctypes.Structure):
     )
 
 
-def _python_api(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+def python_api(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
@@ -66,26 +66,26 @@ class Runtime:
         self._sought_openmp = False
         self._fill_imports()
         self._methods = [
-            _MethodDef(name.encode(), self._symbols[name], _METH_FASTCALL) for name in entry.FUNCTIONS
+            MethodDef(name.encode(), self._symbols[name], METH_FASTCALL) for name in entry.FUNCTIONS
         ]
-        new_function = _python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        new_function = python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
         self.run, self.empty, self.call = (new_function(ctypes.byref(x), None, None) for x in self._methods)
 
         libc = ctypes.CDLL(None)
         libc.pthread_key_create(ctypes.byref(self._settings, 8 * pool.SCRATCH_KEY), libc.free)
         os.register_at_fork(after_in_child=self._forget_threads)
-        _python_api("Py_IncRef", None, ctypes.py_object)(self)
+        python_api("Py_IncRef", None, ctypes.py_object)(self)
 
     def _fill_imports(self) -> None:
         functions = (ctypes.c_void_p * 4)(*(self._symbols[name] for name in allocator.FUNCTIONS))
         self._handler = _MemoryHandler(b"gemmtune", 1, None, functions)
         self._capsule_name = b"mem_handler"
-        new_capsule = _python_api("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        new_capsule = python_api("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
         self._capsule = new_capsule(ctypes.byref(self._handler), self._capsule_name, None)
         objects = {"ndarray": np.ndarray, "float": float, "int": int, "None": None, "handler": self._capsule}
         objects |= {"NotImplemented": NotImplemented, "MemoryError": MemoryError}
 
-        capsule_pointer = _python_api(
+        capsule_pointer = python_api(
             "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
         numpy_api = capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
