@@ -5,7 +5,7 @@ is simply Python's. Each operation appends one line of text for llvmlite to pars
 times quicker than building `llvmlite.ir` objects, and tuning is bound by how fast kernels are built.
 """
 
-from gemmtune.codegen.function import Function, Module, Variable
+from gemmtune.codegen.function import Function, Module, Variable, Walk
 from gemmtune.codegen.memory import Matrix, Pointer
 from gemmtune.codegen.scalar import Bool, Index, Int, ceil_div, maximum, minimum, round_up, select
 from gemmtune.codegen.vector import Vec
@@ -20,6 +20,7 @@ __all__ = [
     "Pointer",
     "Variable",
     "Vec",
+    "Walk",
     "ceil_div",
     "maximum",
     "minimum",

@@ -6,15 +6,16 @@ import copy
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Generic, TypeVar
 
-from gemmtune.codegen.memory import Pointer
+from gemmtune.codegen.memory import Matrix, Pointer
 from gemmtune.codegen.scalar import Bool, Index, Int, Value, typed
 from gemmtune.codegen.vector import Vec
 from gemmtune.dtypes import ITEMSIZE
 from gemmtune.target import Target
 
-Held = TypeVar("Held", Int, Vec)
+Held = TypeVar("Held", Int, Pointer, Vec)
 
 LINE_BYTES = 64
 
@@ -55,6 +56,30 @@ class Variable(Generic[Held]):
 
     def set(self, value: Held | int) -> None:
         self._like.code.do(f"store {typed(value)}, ptr {self._slot}")
+
+
+class Walk:
+    """A few rows of a matrix, stepped along their columns: `walk[i, 0]` is row i at the current column.
+
+    An address can add a constant and a scaled register to a pointer for nothing. So one moving pointer
+    serves all rows if their stride is a constant, and three if it is not.
+    """
+
+    def __init__(self, matrix: Matrix, rows: int) -> None:
+        self._matrix = matrix
+        self._group = rows if isinstance(matrix.row_stride, int) else 3
+        self._pointers = [Variable(matrix[i, 0]) for i in range(0, rows, self._group)]
+
+    def at(self, row: int, column: int) -> Matrix:
+        corner = self._pointers[row // self._group].get()
+        return replace(self._matrix, corner=corner).at(row % self._group, column)
+
+    def __getitem__(self, position: tuple[int, int]) -> Pointer:
+        return self.at(*position).corner
+
+    def advance(self, columns: int) -> None:
+        for pointer in self._pointers:
+            pointer.set(pointer.get() + columns * self._matrix.column_stride)
 
 
 class Function:

@@ -154,7 +154,7 @@ def _untuned(problem: Problem, geometry: Geometry, target: Target, shelf: Shelf)
     """Choices that depend only on the sizes' classes, best first. Their kernels serve every such size."""
     regroups = not problem.has_spans
     lowered, regrouped = problem.lowered(geometry)
-    classed, generic = (lowered, lowered) if _is_tiny(lowered) else _generalised(lowered, regrouped)
+    classed, generic = (lowered, lowered) if _gets_constants(lowered) else _generalised(lowered, regrouped)
     guide = templates_for(classed, target)[0]
     for record in shelf.records(shelf.neighbours(*map(size_class, problem.typical_sizes))):
         tuned, measured_on = record.workload.problem, record.workload.target
@@ -167,8 +167,16 @@ def _untuned(problem: Problem, geometry: Geometry, target: Target, shelf: Shelf)
     yield Choice(type(guide)(generic, target), guide.default(), "default", reason, regroups)
 
 
-def _is_tiny(problem: Problem) -> bool:
-    return not problem.is_dynamic and max(problem.typical_sizes[1:]) <= TINY_SIDE
+def _gets_constants(problem: Problem) -> bool:
+    """Whether a kernel of its own is worth a compile, even untuned.
+
+    It is where a size-generic kernel would spend as long on edges as on sums: for the tiniest matrices,
+    and for long batches of small ones. A thin side suggests a decode loop, whose sizes will not recur.
+    """
+    batch, m, n, k = problem.typical_sizes
+    longest, is_thin = max(m, n, k), min(m, n) < TINY_SIDE
+    is_small = longest <= 2 * TINY_SIDE if is_thin else longest <= 64 and m * n * k <= 32**3
+    return not problem.is_dynamic and (longest <= TINY_SIDE or (is_small and batch >= 256))
 
 
 def _generalised(problem: Problem, geometry: Geometry) -> tuple[Problem, Problem]:

@@ -2,6 +2,9 @@
 
 import functools
 import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -10,6 +13,7 @@ from gemmtune.backends import cache
 from gemmtune.errors import CompileError
 from gemmtune.target import Target
 
+_compiling = threading.Lock()
 _library_names = map("gemmtune{}".format, itertools.count())
 
 
@@ -48,14 +52,32 @@ def _optimised(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
+@contextmanager
+def _as_written() -> Iterator[None]:
+    """Keeps the templates' order and addressing. LLVM's scheduler hoists loads until a full tile spills.
+
+    These switches belong to the process, which may share LLVM with Numba, so they are put back.
+    """
+    with _compiling:
+        llvm.set_option("gemmtune", "-enable-misched=false")
+        llvm.set_option("gemmtune", "-disable-lsr=true")
+        try:
+            yield
+        finally:
+            llvm.set_option("gemmtune", "-enable-misched=true")
+            llvm.set_option("gemmtune", "-disable-lsr=false")
+
+
 def compile_object(source: str, target: Target) -> bytes:
     machine = _machine(target.arch, _flags(target))
-    return machine.emit_object(_optimised(source, machine))
+    with _as_written():
+        return machine.emit_object(_optimised(source, machine))
 
 
 def compile_assembly(source: str, target: Target) -> str:
     machine = _machine(target.arch, _flags(target))
-    return machine.emit_assembly(_optimised(source, machine))
+    with _as_written():
+        return machine.emit_assembly(_optimised(source, machine))
 
 
 def cached_object(source: str, target: Target) -> bytes:

@@ -1,9 +1,10 @@
 """The kernels' calling convention.
 
-A kernel is `kernel(frame, part, parts, scratch)`. It computes the `part`-th of `parts` shares of the
-product, and returns non-zero if it met values on which its arithmetic is not exact; the whole product
+A kernel is `kernel(frame, owner, part, scratch)`. The product is shared among the frame's threads, and each
+share is cut into its parts. A kernel computes one part of one thread's share, whichever thread runs it,
+and returns non-zero if it met values on which its arithmetic is not exact; the whole product
 is then run again by the frame's rescue kernel. `scratch` is the thread's own and aligned to a cache line.
-Its first word is zero at the thread's first share of a call, and is kept from one share to the next.
+Its first word is zero at the thread's first part of a call, and is kept from one part to the next.
 """
 
 import struct

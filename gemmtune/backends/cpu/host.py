@@ -31,14 +31,15 @@ _chosen_threads: int | None = None
 
 
 def probe() -> Target:
+    cap = os.environ.get("GEMMTUNE_ISA", "").strip().lower()
     return Target(
         device="cpu",
         arch=platform.machine().lower(),
-        features=_features(os.environ.get("GEMMTUNE_ISA", "").strip().lower()),
+        features=_features(cap),
         l1_bytes=_cache_bytes(1) or 32 << 10,
         l2_bytes=_cache_bytes(2) or 1 << 20,
         threads=min(MAX_THREADS, _threads()),
-        name=_processor_name(),
+        name=_processor_name() + f" ({cap})" * bool(cap),
     )
 
 

@@ -99,7 +99,7 @@ def _work(code: Function) -> None:
         leave.when(handed_out.atomic_load() >= parts)
         part = handed_out.fetch_add(1)
         leave.when(part >= parts)
-        doubt = code.call(job[_KERNEL], job[_FRAME], owner * parts + part, threads * parts, scratch)
+        doubt = code.call(job[_KERNEL], job[_FRAME], owner, part, scratch)
         with code.when(doubt.differs(0)):
             (job + _DOUBTED).atomic_store(1)
 

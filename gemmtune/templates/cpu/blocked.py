@@ -89,16 +89,18 @@ class Blocked(NestedTemplate):
             and mr <= ceiling(self.views[swap].m)
             and nr <= ceil_div(ceiling(self.views[swap].n), arithmetic.lanes)
             # Run-time strides take a general register a row, and run-time edges a copy of the code a vector.
-            and not (is_dynamic and (nr > 4 or mr != min(self._tallest(nr), ceiling(self.views[swap].m))))
+            and not (is_dynamic and (nr > 4 or mr != self._dynamic_height(swap, nr)))
         ]
         tiles.sort(key=lambda tile: self._cycles(arithmetic, *tile))
         return tiles[:3] + [next(tile for tile in tiles if tile[0] == swap) for swap in FLAG]
 
-    def _tallest(self, nr: int) -> int:
+    def _dynamic_height(self, swap: bool, nr: int) -> int:
+        """The tallest tile that fits, evened out if the rows are a constant."""
         fitting = (
             mr for mr in range(1, 9) if registers(mr, nr, self._fastest) <= self.target.vector_registers
         )
-        return max(fitting, default=1)
+        rows = ceiling(self.views[swap].m)
+        return ceil_div(rows, ceil_div(rows, max(fitting, default=1)))
 
     def _cycles(self, arithmetic: Arithmetic, swap: bool, mr: int, nr: int) -> float:
         """A rough count for one product, on a core with two multiply-adds and two loads a cycle."""
@@ -128,13 +130,12 @@ class Blocked(NestedTemplate):
         kc = covering_block(problem.k, 2 * self.target.l1_bytes / 3 / (mr * word))
         # Packing B pays when many strips read it: the copy is aligned, and cannot collide in the cache.
         is_reread = typical(view.m) > 8 * mr or (view.shares_b and typical(problem.batch) > 1)
-        collides = view.a_stride_bytes % 1024 == 0 if not problem.is_dynamic else typical(view.n) > 128
         return {
             "arithmetic": arithmetic.name,
             "mr": mr,
             "nr": nr,
             "unroll": 2,
-            "pack_a": not arithmetic.reads_words or (collides and not view.a_along_k),
+            "pack_a": not arithmetic.reads_words,
             "pack_b": view.b_along_k or is_reread or (not arithmetic.reads_words and typical(view.m) > mr),
             **self.nest_guess(swap, kc, least_nc=nr * arithmetic.lanes, word_bytes=word),
         }

@@ -34,9 +34,11 @@ class Skinny(NestedTemplate):
         return bool(self._swaps)
 
     def priority(self) -> int:
-        """Dot products lose to packing when K is too short to pay for adding up their lanes."""
+        """It loses where K is too short to pay for adding up lanes, or B too small to be a stream."""
         view, k = self.views[self._swaps[0]], typical(self.problem.k)
-        return -1 if view.b_along_k and k < 4 * typical(view.m) else 2
+        m, b_bytes = typical(view.m), k * typical(view.n) * ITEMSIZE[self.problem.dtype]
+        loses = k < 4 * m if view.b_along_k else m > 2 and b_bytes < self.target.l1_bytes / 4
+        return -1 if loses else 2
 
     @property
     def _swaps(self) -> list[bool]:
@@ -114,7 +116,10 @@ class Skinny(NestedTemplate):
         tile = next(tile for tile in tiles if tile["nr"] <= widest and self.is_legal(config | tile))
         if not view.b_along_k and n > 2 * tile["nr"] * self.usable[name].lanes:
             # Long rows: a few at a time, so that the prefetcher can follow each of them.
-            config |= {"kc": covering_block(problem.k, 16), "prefetch_bytes": 0}
+            config |= {
+                "kc": covering_block(problem.k, 16 * min(2, self.usable[name].depth)),
+                "prefetch_bytes": 0,
+            }
         return config | tile
 
     def features(self, config: Config) -> Mapping[str, float]:

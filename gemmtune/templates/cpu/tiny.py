@@ -110,7 +110,8 @@ class Tiny(NativeTemplate):
         return max(m, n, k) <= 4 * TINY_SIDE and self._is_short(self._group(1, "lanes"))
 
     def priority(self) -> int:
-        return 3 if max(self.problem.typical_sizes[1:]) <= TINY_SIDE else -2
+        _, m, n, k = self.problem.typical_sizes
+        return 3 if max(m, n, k) <= TINY_SIDE or (m * n * k <= TINY_SIDE**3 // 2 and k <= TINY_SIDE) else -2
 
     def is_legal(self, config: Config) -> bool:
         if config["group"] > 1 and "padded" in self.problem.traits:
@@ -183,6 +184,7 @@ class Tiny(NativeTemplate):
                 gathers = {offsets for results in group.vectors for offsets in self._offsets(results)[side]}
                 shuffles += sum(len(cover(x, lanes, 0)) ** 1.5 for x in gathers if len(set(x)) > 1)
         products = len(group.vectors) * k * arithmetic.parts
+        shuffles += products * (arithmetic.parts - 1)  # to spread a complex factor
         partial_stores = sum(len(results) < lanes for results in group.vectors)
         return {
             "lane_fill": sum(map(len, group.vectors)) / (lanes * len(group.vectors)),
@@ -194,7 +196,7 @@ class Tiny(NativeTemplate):
     def write(self, call: Call, config: Config) -> int:
         code, size = call.code, config["group"]
         names = [name for name in OPERANDS if name != "bias" or self.problem.epilogue.bias]
-        for operands, count in call.runs(*call.share(call.batch, grain=16)):
+        for operands, count in call.runs(*call.share(call.batch, grain=16, part_grain=16)):
             done = code.counter()
             if "padded" not in self.problem.traits:
                 lies_as_expected = code.integer(0).equals(0)

@@ -37,6 +37,10 @@ class Panels:
         """The vector that starts at a column, which is a multiple of the lanes."""
         return self._words + column * self._height + word * self._lanes
 
+    def vectors(self, column: Index) -> Matrix:
+        """From that column on, indexed by panel and word."""
+        return Matrix(self.place(column, 0), self._lanes * self._height, self._lanes)
+
     def pack(self, b: Matrix, columns: Extent, ks: Extent) -> None:
         self._packer.pack_across_x(b.transposed, columns, ks, "b", self.place)
 

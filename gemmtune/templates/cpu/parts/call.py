@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gemmtune.backends.cpu.frame import Frame
-from gemmtune.codegen import Function, Index, Matrix, Pointer, ceil_div, minimum
+from gemmtune.codegen import Function, Index, Matrix, Pointer, ceil_div, minimum, round_up, select
 from gemmtune.geometry import MAX_LEVELS
 from gemmtune.problem import Problem
 
@@ -30,10 +30,10 @@ class Call:
     def __init__(self, code: Function, problem: Problem) -> None:
         self.code = code
         self.problem = problem
-        address, self.part, self.parts, scratch = code.arguments
+        address, self._owner, self._part, scratch = code.arguments
         self.frame = Frame(Pointer.to(address))
         self.scratch = Pointer.to(scratch)
-        self.batch = self.frame["batch"]
+        self.batch, self.threads = self.frame["batch"], self.frame["threads"]
         self.m, self.n, self.k = (
             size if isinstance(size, int) else self.frame[name]
             for name, size in zip("mnk", problem.sizes[1:], strict=True)
@@ -45,11 +45,18 @@ class Call:
             for name in ("a_row", "a_col", "b_row", "b_col", "c_row")
         }
 
-    def share(self, tasks: Index, grain: Index = 1) -> tuple[Index, Index]:
-        """This part's first task and the one after its last, cut at multiples of `grain`."""
-        grains = ceil_div(tasks, grain)
-        first, last = (grains * part // self.parts * grain for part in (self.part, self.part + 1))
-        return first, minimum(last, tasks)
+    def share(self, tasks: Index, grain: Index, part_grain: Index) -> tuple[Index, Index]:
+        """This part's first task and the one after its last.
+
+        Threads get even shares, cut at multiples of `grain`. Their parts are only there to let others
+        help, so they are cut at multiples of `part_grain`, where a cut costs least; some may be empty.
+        """
+        threads, parts, grains = self.threads, self.frame["parts"], ceil_div(tasks, grain)
+        start, stop = (minimum(grains * t // threads * grain, tasks) for t in (self._owner, self._owner + 1))
+        first, last = (
+            round_up(start + (stop - start) * p // parts, part_grain) for p in (self._part, self._part + 1)
+        )
+        return select(self._part > 0, first, start), minimum(last, stop)
 
     def step(self, operand: str) -> Index:
         """Elements from one of an operand's matrices to the next, along the innermost batch level."""

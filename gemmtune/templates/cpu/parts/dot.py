@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gemmtune.codegen import Function, Index, Matrix, Variable, Vec
+from gemmtune.codegen import Function, Index, Matrix, Variable, Vec, Walk
 from gemmtune.codegen.function import LINE_BYTES
 from gemmtune.codegen.lanes import sum_lanes
 from gemmtune.dtypes import ITEMSIZE
@@ -10,7 +10,7 @@ from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
 from gemmtune.templates.cpu.parts.buffers import Scratch, Strip
 from gemmtune.templates.cpu.parts.lookahead import Lookahead
 from gemmtune.templates.cpu.parts.nest import MicroKernel, Sums, Tile
-from gemmtune.templates.cpu.parts.packing import Extent, at_most, clamped
+from gemmtune.templates.cpu.parts.packing import Extent, at_most
 
 
 class DotProduct(MicroKernel):
@@ -39,36 +39,46 @@ class DotProduct(MicroKernel):
         for i, count in rows.tiles(self.code, self.mr):
             yield i, at_most(count, self.mr), count
 
+    def column_tiles(self, columns: Extent) -> Iterator[tuple[Index, int, Index]]:
+        for j, count in columns.tiles(self.code, self.lanes):
+            if isinstance(count, int):
+                yield j, 1, count
+                continue
+            with self.code.loop(j + count, start=j) as column:
+                yield column, 1, 1
+
     def pack_strip(self, a: Matrix, rows: Index, ks: Extent) -> Matrix:
         return self._strip.pack_rows(a, rows, ks)
 
     def multiply(self, strip: Matrix, b: Matrix, tile: Tile, ks: Extent, ahead: Lookahead) -> Sums:
         code, arithmetic, lanes = self.code, self.arithmetic, self.arithmetic.lanes
         zero = Vec.full(code, arithmetic.total, lanes)
-        columns = [
-            b[0, tile.column + clamped(j, tile.columns)] for j in range(at_most(tile.columns, self.lanes))
-        ]
+        width = tile.columns
+        assert isinstance(width, int)
         sums = [
-            [[Variable(zero) for _ in range(arithmetic.parts)] for _ in columns] for _ in range(tile.height)
+            [[Variable(zero) for _ in range(arithmetic.parts)] for _ in range(width)]
+            for _ in range(tile.height)
         ]
         # Whole tiles ahead, so that what is fetched is not what the other columns are reading now.
-        tile_bytes = self.lanes * ks.count * ITEMSIZE[b.corner.dtype]
-        distance = (self._prefetch_bytes // tile_bytes + 1) * self.lanes * b.column_stride
+        tiles_ahead = self._prefetch_bytes // (self.lanes * ks.count * ITEMSIZE[b.corner.dtype]) + 1
+        columns = Walk(b.transposed.at(tile.column, 0), width)
+        next_columns = Walk(b.transposed.at(tile.column + tiles_ahead * self.lanes, 0), width)
 
-        for vectors in ks.words(code, self._vector_elements, self._unroll):
-            for position, (vector, count) in enumerate(vectors):
-                k = vector * self._vector_elements
-                starts_line = position * self._vector_elements * ITEMSIZE[b.corner.dtype] % LINE_BYTES == 0
-                a_words = [
-                    arithmetic.spread(strip[i, vector * lanes].load(lanes)) for i in range(tile.height)
-                ]
-                for j, column in enumerate(columns):
+        a, step = Walk(strip, tile.height), self._vector_elements
+        for counts in ks.words(code, step, self._unroll):
+            for v, count in enumerate(counts):
+                starts_line = v * step * ITEMSIZE[b.corner.dtype] % LINE_BYTES == 0
+                a_words = [arithmetic.spread(a[i, v * lanes].load(lanes)) for i in range(tile.height)]
+                for j in range(width):
                     if self._prefetch_bytes and starts_line:
-                        (column + k + distance).prefetch()
-                    b_words = self.packer.along(column + k, count, "b")
+                        next_columns[j, v * step].prefetch()
+                    b_words = self.packer.along(columns[j, v * step], count, "b")
                     for row, factors in zip(sums, a_words, strict=True):
                         for part, factor in zip(row[j], factors, strict=True):
                             part.set(arithmetic.multiply_add(part.get(), factor, b_words))
+            a.advance(len(counts) * lanes)
+            columns.advance(len(counts) * step)
+            next_columns.advance(len(counts) * step)
 
         partial = []
         for row in sums:

@@ -4,10 +4,17 @@ A product reads an operand in a burst and then computes, so the hardware's prefe
 of it. Spreading the next operands' lines over that time hides their latency.
 """
 
+from typing import NamedTuple
+
 from gemmtune.codegen import Function, Index, Int, Pointer, Variable, ceil_div, minimum
 from gemmtune.codegen.function import LINE_BYTES
 
 _MAX_LINES_A_STEP = 2
+
+
+class Pace(NamedTuple):
+    strip_elements: Index
+    step_bytes: Index
 
 
 class Lookahead:
@@ -16,9 +23,10 @@ class Lookahead:
         self._level = level
         self._streams: list[tuple[Variable[Int], Index]] = []
 
-    def follow(self, start: Pointer, step_bytes: Index) -> None:
-        most = _MAX_LINES_A_STEP * LINE_BYTES
-        self._streams.append((self._code.counter(start.address), minimum(step_bytes, most)))
+    def follow(self, start: Pointer, pace: Pace) -> None:
+        if pace.step_bytes != 0:
+            most = _MAX_LINES_A_STEP * LINE_BYTES
+            self._streams.append((self._code.counter(start.address), minimum(pace.step_bytes, most)))
 
     def advance(self, steps: int) -> None:
         for cursor, step_bytes in self._streams:

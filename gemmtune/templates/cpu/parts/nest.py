@@ -18,13 +18,13 @@ from gemmtune.codegen import (
     Function,
     Index,
     Matrix,
-    Pointer,
     Variable,
     Vec,
     ceil_div,
     maximum,
     minimum,
     round_up,
+    select,
 )
 from gemmtune.codegen.lanes import transpose
 from gemmtune.dtypes import ITEMSIZE
@@ -33,8 +33,10 @@ from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
 from gemmtune.templates.cpu.parts.buffers import Panels, Scratch
 from gemmtune.templates.cpu.parts.call import Call, Operands
 from gemmtune.templates.cpu.parts.epilogue import Epilogue
-from gemmtune.templates.cpu.parts.lookahead import Lookahead
+from gemmtune.templates.cpu.parts.lookahead import Lookahead, Pace
 from gemmtune.templates.cpu.parts.packing import Extent, Packer, at_most
+
+_ROWS_A_PACK = 256
 
 Sums = list[list[Vec]]  # by row, then vector
 
@@ -93,6 +95,17 @@ class MicroKernel(ABC):
     def strips(self, rows: Extent) -> Iterator[tuple[Index, int, Index]]:
         """Loops over a block's rows: (first row, height of the code, rows that exist)."""
 
+    def column_tiles(self, columns: Extent) -> Iterator[tuple[Index, int, Index]]:
+        """(column, vectors, count). A ragged edge of run-time width gets code for each number of vectors."""
+        lanes = self.lanes
+        for j, count in columns.tiles(self.code, self.nr * lanes):
+            if isinstance(count, int):
+                yield j, ceil_div(count, lanes), count
+                continue
+            for vectors in range(1, self.nr + 1):
+                with self.code.when((count > (vectors - 1) * lanes) & (count <= vectors * lanes)):
+                    yield j, vectors, count
+
     @abstractmethod
     def pack_strip(self, a: Matrix, rows: Index, ks: Extent) -> Matrix:
         """The strip as a matrix of words."""
@@ -123,12 +136,13 @@ class Nest:
         most_nc, most_kc = round_up(blocking.nc, self.width), round_up(blocking.kc, micro.k_step)
         column_blocks = ceil_div(self.n, most_nc)
         if not isinstance(self.n, int):  # and small enough to give every thread one
-            column_blocks = maximum(column_blocks, ceil_div(call.parts, call.batch * self.strips))
+            column_blocks = maximum(column_blocks, ceil_div(call.threads, call.batch * self.strips))
         self.nc = _even_block(self.n, column_blocks, self.width)
         self.kc = _even_block(call.k, ceil_div(call.k, most_kc), micro.k_step)
         self.column_blocks = ceil_div(self.n, self.nc)
         self.has_k_blocks = bounds(call.problem.k).hi > most_kc
 
+        self._paces = self._plan_lookahead() if blocking.lookahead else {}
         self.scratch = Scratch(call.scratch)
         self.most_nc = at_most(self.nc, most_nc)
         micro.reserve(self.scratch, self.most_nc, at_most(self.kc, most_kc))
@@ -141,28 +155,42 @@ class Nest:
     def emit(self) -> None:
         call, code, strips, blocks = self.call, self.code, self.strips, self.column_blocks
         grain = {"batch": blocks * strips, "n": strips, "m": 1}[self.blocking.split]
-        first, last = call.share(call.batch * blocks * strips, grain)
+        # A cut between strips makes both sides pack the block of B, which takes many rows to repay.
+        part_grain = (
+            grain if grain != 1 else select(self.m > 2 * _ROWS_A_PACK, _ROWS_A_PACK // self.micro.mr, strips)
+        )
+        first, last = call.share(call.batch * blocks * strips, grain, part_grain)
         cuts_rows = strips != 1 and (grain == 1 or (self.has_k_blocks and self.most_strips != strips))
-        position = code.counter(first)
+        # A packed block of a shared B serves the whole batch, so then the batch changes faster than the block.
+        batch_is_inner = call.problem.broadcast == self.b_name and blocks != 1
+        inner_count = call.batch if batch_is_inner else blocks
+        # Small products cannot afford a division each, so the task's digits are counted along with it.
+        counters = first, first // strips // inner_count, first // strips % inner_count, first % strips
+        position, outer, inner, first_strip = map(code.counter, counters)
         with self.micro.engaged(), code.repeat() as leave:
-            task = position.get()
-            leave.when(task >= last)
-            column_task, strip, run = task // strips, 0, strips
+            leave.when(position.get() >= last)
+            strip, run = 0, strips
             if cuts_rows:
-                strip = task % strips
-                run = minimum(strips - strip, last - task)
+                strip = first_strip.get()
+                run = minimum(strips - strip, last - position.get())
                 run = minimum(run, self.most_strips) if self.has_k_blocks else run
-            if blocks == 1:
-                index, block = column_task, 0
-            elif call.problem.broadcast == self.b_name:  # a packed block serves the whole batch
-                index, block = column_task % call.batch, column_task // call.batch
-            else:
-                index, block = column_task // blocks, column_task % blocks
-            operands = call.operands(index)
-            self._task(operands.transposed if self.swap else operands, strip, run, block)
-            position.set(task + run)
+            digits = outer.get(), 0 if inner_count == 1 else inner.get()
+            index, block = reversed(digits) if batch_is_inner else digits
+            self._task(self._operands(index), strip, run, block)
+
+            position.set(position.get() + run)
+            first_strip.set(strip + run)
+            with code.when(first_strip.get() >= strips):
+                first_strip.set(0)
+                is_carry = digits[1] + 1 >= inner_count
+                inner.set(select(is_carry, 0, digits[1] + 1))
+                outer.set(outer.get() + select(is_carry, 1, 0))
         with code.when(self.micro.packer.doubt()):
             code.give(1)
+
+    def _operands(self, index: Index) -> Operands:
+        operands = self.call.operands(index)
+        return operands.transposed if self.swap else operands
 
     def _task(self, operands: Operands, first_strip: Index, run: Index, block: Index) -> None:
         code, micro, k = self.code, self.micro, self.call.k
@@ -178,9 +206,9 @@ class Nest:
             self._pack_unless_packed(b, columns, ks)
             for i, height, valid_rows in micro.strips(rows):
                 a, c = operands.a.at(i0 + i, k0), operands.c.at(i0 + i, j0)
-                ahead = self._look_ahead(a, b, c, strip=first_strip + i // micro.mr)
+                ahead = self._look_ahead(operands, i0 + i, j0, k0)
                 strip = micro.pack_strip(a, valid_rows, ks)
-                for j, vectors, count in self._column_tiles(columns):
+                for j, vectors, count in micro.column_tiles(columns):
                     tile = Tile(height, valid_rows, j, vectors, count, c.at(0, j) if is_final else None)
                     sums = micro.multiply(strip, b, tile, ks, ahead)
                     for totals in self._carry(sums, i * self.most_nc + j * height, k0):
@@ -197,44 +225,49 @@ class Nest:
             packed[0], packed[1], packed[2] = wanted
             self.micro.pack_block(b, columns, ks)
 
-    def _column_tiles(self, columns: Extent) -> Iterator[tuple[Index, int, Index]]:
-        """(column, vectors, count). A ragged edge of run-time width gets code for each number of vectors."""
-        lanes = self.micro.lanes
-        for j, count in columns.tiles(self.code, self.width):
-            if isinstance(count, int):
-                yield j, ceil_div(count, lanes), count
-                continue
-            for vectors in range(1, self.micro.nr + 1):
-                with self.code.when((count > (vectors - 1) * lanes) & (count <= vectors * lanes)):
-                    yield j, vectors, count
+    def _plan_lookahead(self) -> dict[str, Pace]:
+        """How fast to fetch each operand's next block. One whose rows lie far apart is left to the hardware."""
+        call, micro, blocks = self.call, self.micro, self._operands(0)
+        m, n, k = self.m, minimum(self.nc, self.n), minimum(self.kc, call.k)
+        steps = ceil_div(n, self.width) * ceil_div(k, micro.arithmetic.depth)
+        paces = {}
+        for name, block, rows, columns in (
+            ("a", blocks.a, m, k),
+            ("b", blocks.b, k, n),
+            ("c", blocks.c, m, n),
+        ):
+            is_by_rows = block.is_row_major
+            stride, length, count = (
+                (block.row_stride, columns, rows) if is_by_rows else (block.column_stride, rows, columns)
+            )
+            elements = select(stride <= 2 * length, count * maximum(stride, 0), 0)
+            share = ceil_div(elements, self.strips)
+            paces[name] = Pace(share, ceil_div(share * ITEMSIZE[block.corner.dtype], steps))
+        return paces
 
-    def _look_ahead(self, a: Matrix, b: Matrix, c: Matrix, strip: Index) -> Lookahead:
-        """While one strip is multiplied: the next strip of A and of C, and a share of the next block of B."""
-        micro, ahead = self.micro, Lookahead(self.code, self.blocking.lookahead)
+    def _look_ahead(self, operands: Operands, i: Index, j0: Index, k0: Index) -> Lookahead:
+        """While the strip at row i is multiplied, fetches a strip's share of each operand's next block."""
+        call, mr, ahead = self.call, self.micro.mr, Lookahead(self.code, self.blocking.lookahead)
         if not self.blocking.lookahead:
             return ahead
-        words = ceil_div(minimum(self.kc, self.call.k), micro.arithmetic.depth)
-        steps = ceil_div(minimum(self.nc, self.n), self.width) * words
-
-        def follow(start: Pointer, elements: Index, shares: Index = 1, share: Index = 0) -> None:
-            size = ceil_div(elements, shares)
-            ahead.follow(start + share * size, ceil_div(size * ITEMSIZE[start.dtype], steps))
-
-        shared = self.call.problem.broadcast
-        if a.is_row_major and shared != self.a_name:
-            follow(a[micro.mr, 0], micro.mr * self.call.k)
-        elif shared != self.a_name:
-            following = a[-1 * strip * micro.mr, 0] + self.call.step(self.a_name)
-            follow(following, self.m * self.call.k, self.strips, strip)
-        if shared != self.b_name or self.column_blocks != 1:
-            by_columns = self.column_blocks != 1 and not b.is_row_major
-            following = b[0, self.nc] if by_columns else b.corner + self.call.step(self.b_name)
-            follow(following, minimum(self.nc, self.n) * self.call.k, self.strips, strip)
-        if c.is_row_major:
-            follow(c[micro.mr, 0], micro.mr * minimum(self.nc, self.n))
-        else:
-            following = c[-1 * strip * micro.mr, 0] + self.call.step("c")
-            follow(following, self.m * minimum(self.nc, self.n), self.strips, strip)
+        for name, user_name, matrix in (("a", self.a_name, operands.a), ("c", "c", operands.c)):
+            if call.problem.broadcast == user_name:
+                continue
+            pace = self._paces[name]
+            if matrix.is_row_major:  # only the next strip, which may be the next matrix's first
+                ahead.follow(matrix[i + mr, 0], pace)
+            else:
+                ahead.follow(matrix.corner + call.step(user_name) + i // mr * pace.strip_elements, pace)
+        if call.problem.broadcast != self.b_name or self.column_blocks != 1 or self.has_k_blocks:
+            b, pace = operands.b, self._paces["b"]
+            following = select(
+                j0 + self.nc < self.n, (j0 + self.nc) * b.column_stride, call.step(self.b_name)
+            )
+            if self.has_k_blocks:
+                following = select(
+                    k0 + self.kc < call.k, (k0 + self.kc) * b.row_stride + j0 * b.column_stride, following
+                )
+            ahead.follow(b.corner + following + i // mr * pace.strip_elements, pace)
         return ahead
 
     def _carry(self, sums: Sums, offset: Index, k0: Index) -> Iterator[Sums]:

@@ -34,8 +34,6 @@ class View(NamedTuple):
     n: Size
     a_along_k: bool  # whether K is A's contiguous axis
     b_along_k: bool
-    a_stride_bytes: int  # from one stored row to the next
-    b_stride_bytes: int
     shares_b: bool
 
 
@@ -80,17 +78,11 @@ class NestedTemplate(NativeTemplate):
     @functools.cached_property
     def views(self) -> dict[bool, View]:
         """By the knob `swap`."""
-        problem, geometry = self.problem, self.problem.geometry()
+        problem = self.problem
         a_along_k, b_along_k = not problem.transpose_a, problem.transpose_b
-        a_bytes = (geometry.a_row if a_along_k else geometry.a_col) * ITEMSIZE[problem.dtype]
-        b_bytes = (geometry.b_col if b_along_k else geometry.b_row) * ITEMSIZE[problem.dtype]
         return {
-            False: View(
-                problem.m, problem.n, a_along_k, b_along_k, a_bytes, b_bytes, problem.broadcast == "b"
-            ),
-            True: View(
-                problem.n, problem.m, b_along_k, a_along_k, b_bytes, a_bytes, problem.broadcast == "a"
-            ),
+            False: View(problem.m, problem.n, a_along_k, b_along_k, problem.broadcast == "b"),
+            True: View(problem.n, problem.m, b_along_k, a_along_k, problem.broadcast == "a"),
         }
 
     def nest_choices(self, least_nc: int, least_kc: int) -> dict[str, tuple]:
@@ -109,6 +101,11 @@ class NestedTemplate(NativeTemplate):
 
     def nest_guess(self, swap: bool, kc: int, least_nc: int, word_bytes: float) -> Config:
         """Blocks of B that fill half of L2, and prefetching if the operands cannot stay there."""
+        nbytes, (batch, _, _, _) = self.problem.nbytes, self.problem.typical_sizes
+        is_cached, is_small = (
+            nbytes <= self.target.l2_bytes * self.target.threads,
+            nbytes / batch < self.target.l1_bytes / 3,
+        )
         block_columns = self.target.l2_bytes / 2 / (min(kc, ceiling(self.problem.k)) * word_bytes)
         return {
             "swap": swap,
@@ -116,7 +113,7 @@ class NestedTemplate(NativeTemplate):
             "nc": covering_block(self.views[swap].n, max(least_nc, block_columns)),
             "kc": kc,
             "split": "m",
-            "lookahead": 2 if self.problem.nbytes > self.target.l2_bytes * self.target.threads else 0,
+            "lookahead": 0 if is_cached else 1 if is_small else 2,
             "threaded": True,
         }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gemmtune.codegen import Function, Index, Matrix, Variable, Vec
+from gemmtune.codegen import Function, Index, Matrix, Variable, Vec, Walk
 from gemmtune.codegen.function import LINE_BYTES
 from gemmtune.dtypes import ITEMSIZE
 from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
@@ -59,36 +59,45 @@ class OuterProduct(MicroKernel):
         starts = [self._strip.initial_sum(i, self.lanes) for i in range(tile.height)]
         vectors, parts = range(tile.vectors), range(arithmetic.parts)
         sums = [[[Variable(start) for _ in parts] for _ in vectors] for start in starts]
-        a_rows = [strip.at(i, 0) for i in range(tile.height)]
+        a = Walk(strip, tile.height)
+        if self.panels:  # they are padded to whole words
+            b_walk, depth, ks = (
+                Walk(self.panels.vectors(tile.column), tile.vectors),
+                1,
+                ks.in_words(arithmetic.depth),
+            )
+        else:
+            b_walk, depth = Walk(b.transposed.at(tile.column, 0), tile.vectors * self.lanes), arithmetic.depth
 
-        def accumulate(total: list[Variable[Vec]], a: list[Vec], b: Vec) -> None:
-            for part, factor in zip(total, a, strict=True):
-                part.set(arithmetic.multiply_add(part.get(), factor, b))
+        def accumulate(total: list[Variable[Vec]], a_word: list[Vec], b_words: Vec) -> None:
+            for part, factor in zip(total, a_word, strict=True):
+                part.set(arithmetic.multiply_add(part.get(), factor, b_words))
 
-        for words in ks.words(code, arithmetic.depth, self._unroll):
-            ahead.advance(len(words))
-            for word, valid in words:
+        for words in ks.words(code, depth, self._unroll):
+            for w, valid in enumerate(words):
                 # The shorter factor is held in registers while the longer one streams past it.
                 if tile.vectors <= tile.height * arithmetic.parts:
-                    b_row = [self._load_b(b, tile, v, word, valid) for v in vectors]
-                    for row, a in zip(sums, a_rows, strict=True):
-                        a_word = arithmetic.broadcast(a[0, word])
+                    b_row = [self._load_b(b_walk, tile, v, w, valid) for v in vectors]
+                    for i, row in enumerate(sums):
+                        a_word = arithmetic.broadcast(a[i, w])
                         for v in vectors:
                             accumulate(row[v], a_word, b_row[v])
                 else:
-                    a_column = [arithmetic.broadcast(a[0, word]) for a in a_rows]
+                    a_column = [arithmetic.broadcast(a[i, w]) for i in range(tile.height)]
                     for v in vectors:
-                        b_words = self._load_b(b, tile, v, word, valid)
+                        b_words = self._load_b(b_walk, tile, v, w, valid)
                         for row, a_word in zip(sums, a_column, strict=True):
                             accumulate(row[v], a_word, b_words)
+            a.advance(len(words))
+            b_walk.advance(len(words) * depth)
+            ahead.advance(len(words))
         return [[arithmetic.combine([part.get() for part in total]) for total in row] for row in sums]
 
-    def _load_b(self, b: Matrix, tile: Tile, vector: int, word: Index, valid: Index) -> Vec:
-        column = tile.column + vector * self.lanes
+    def _load_b(self, b: Walk, tile: Tile, vector: int, word: int, valid: Index) -> Vec:
         if self.panels:
-            return self.panels.place(column, word).load(self.lanes)
-        source = b.at(word * self.arithmetic.depth, column)
+            return b[vector, word].load(self.lanes)
+        source = b.at(vector * self.lanes, word * self.arithmetic.depth)
         if self._prefetch_rows and vector * self.lanes * ITEMSIZE[source.corner.dtype] % LINE_BYTES == 0:
-            for row in range(self.arithmetic.depth):
-                source[self._prefetch_rows + row, 0].prefetch()
-        return self.packer.across(source.transposed, tile.count(vector, self.lanes), valid, "b")
+            for k in range(self.arithmetic.depth):
+                source[0, self._prefetch_rows + k].prefetch()
+        return self.packer.across(source, tile.count(vector, self.lanes), valid, "b")

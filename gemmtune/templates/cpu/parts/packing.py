@@ -30,18 +30,18 @@ class Extent(NamedTuple):
         is_known = isinstance(self.total, int) and isinstance(self.block, int) and self.block % size == 0
         return code.tiles(self.count, size, self.total % size if is_known else None)  # type: ignore[arg-type]
 
-    def words(self, code: Function, depth: int, unroll: int) -> Iterator[list[tuple[Index, Index]]]:
-        """Loops over groups of words of `depth` elements: each word's index, and its elements that exist."""
-        for start, count in self.tiles(code, depth * unroll):
+    def words(self, code: Function, depth: int, unroll: int) -> Iterator[list[Index]]:
+        """Loops over groups of words of `depth` elements. Yields how many elements exist in each word."""
+        for _, count in self.tiles(code, depth * unroll):
             if isinstance(count, int):
-                yield [
-                    (start // depth + w, min(depth, count - w * depth)) for w in range(ceil_div(count, depth))
-                ]
+                yield [min(depth, count - start) for start in range(0, count, depth)]
             elif unroll == 1:
-                yield [(start // depth, count)]
+                yield [count]
             else:
-                for offset, valid in code.tiles(count, depth):
-                    yield [((start + offset) // depth, valid)]
+                yield from ([valid] for _, valid in code.tiles(count, depth))
+
+    def in_words(self, depth: int) -> "Extent":
+        return Extent(ceil_div(self.count, depth), ceil_div(self.total, depth), self.block // depth)
 
 
 def at_most(count: Index, limit: int) -> int:
