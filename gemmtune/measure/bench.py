@@ -72,7 +72,13 @@ class Bench:
         needed, free = memory.needed_bytes(problem, ring_bytes), memory.free_bytes()
         if needed > free:
             raise memory.shortage(problem, needed, f"{free:,.0f} are free")
-        self.stands = self._make_stands(reals=False, ring_bytes=ring_bytes)
+        self.library_ran_last = True  # for the references
+        try:
+            for sample in sample_problems(problem):
+                self.stands.append(Stand(self.backend, sample, ring_bytes=ring_bytes))
+                self._real_stands.append(Stand(self.backend, sample, reals=True))
+        except MemoryError as error:  # CuPy's is one too
+            raise memory.shortage(problem, needed, f"they could not be had ({error})") from None
 
     def measure(self, entrant: Entrant, rival: Entrant | None, seconds_left: float) -> Measurement:
         """Checks on small integers, then times beside the rival."""
@@ -88,7 +94,6 @@ class Bench:
 
     def verify(self, entrant: Entrant) -> float:
         """Checks on random reals. Returns the rough time of that run."""
-        self._real_stands = self._real_stands or self._make_stands(reals=True, ring_bytes=0)
         self._runners[entrant] = runner = _Runner(self, entrant, self._real_stands)
         return runner.latest_seconds
 
@@ -99,15 +104,6 @@ class Bench:
         if entrant not in self._runners:
             self._runners[entrant] = _Runner(self, entrant, self.stands)
         return self._runners[entrant]
-
-    def _make_stands(self, reals: bool, ring_bytes: int) -> list[Stand]:
-        self.library_ran_last = True  # for the reference
-        try:
-            samples = sample_problems(self.problem)
-            return [Stand(self.backend, sample, reals=reals, ring_bytes=ring_bytes) for sample in samples]
-        except MemoryError as error:  # CuPy's is one too
-            needed = memory.needed_bytes(self.problem, ring_bytes)
-            raise memory.shortage(self.problem, needed, f"they could not be had ({error})") from None
 
 
 class _Runner:

@@ -52,7 +52,7 @@ class Rig:
     def __init__(self, target: Target, compilers: int) -> None:
         self.target = target
         self.compilers = compilers
-        self.open_seconds = 0.0  # what the operands and the reference took to make
+        self.open_seconds = 0.0  # what the operands and their references took to make
         try:
             self._scratch = tempfile.TemporaryDirectory(prefix="gemmtune-", ignore_cleanup_errors=True)
         except OSError as error:
@@ -106,7 +106,7 @@ class Rig:
         """Raises `Failure`, as do `verify` and `race`."""
         if rival and not self._bench.is_ready:
             self._call("measure", rival, None, 0.0)  # so that its start-up is not held against the candidate
-        limit = HANG_SECONDS + 4 * self.open_seconds + HANG_RUNS * self._fastest_run_seconds
+        limit = HANG_SECONDS + 2 * self.open_seconds + HANG_RUNS * self._fastest_run_seconds
         if entrant.is_library:
             limit = math.inf  # it may load hundreds of megabytes on its first call
         measurement: Measurement = self._call("measure", entrant, rival, seconds_left, limit_seconds=limit)

@@ -30,8 +30,8 @@ class Stand:
         self.sample = sample
         self._backend = backend
         host = make_operands(sample, reals=reals)
-        self._reference = Reference(host)
         operands = host.moved(backend.to_device)
+        self._reference = Reference(host)
         self._arguments = operands.arguments
         self._out = operands.buffers["out"]
         self._initial = backend.to_device(self._reference.initial)
@@ -97,8 +97,8 @@ class _Ring:
 
     def next_calls(self, launch: Launch, count: int) -> list[Callable[[], object]]:
         def call(copy: int) -> Callable[[], object]:
-            arrays = (None if stack is None else stack[copy] for stack in self._stacks)
-            return functools.partial(launch, *arrays, *self._scalars)
+            a, b, out, bias = (stack if stack is None else stack[copy] for stack in self._stacks)
+            return functools.partial(launch, a, b, out, bias, *self._scalars)
 
         return list(map(call, itertools.islice(self._order, count)))
 

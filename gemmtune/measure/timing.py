@@ -59,7 +59,8 @@ def time_beside(
         doubtful = False
         if rival is not None:
             too_late = is_long and now() - started > seconds_left
-            if min(samples) < HOPELESS * rival.latest_seconds and not too_late:
+            outclassed = rival.latest_seconds > max(HOPELESS * min(samples), LONG_CALL_SECONDS)
+            if min(samples) < HOPELESS * rival.latest_seconds and not (too_late or outclassed):
                 beside.append(rival.turn())
             rival_seconds = min(beside, default=rival.latest_seconds)
             ratio = min(samples) / rival_seconds
@@ -83,18 +84,19 @@ def race(
     samples: list[list[float]] = [[] for _ in contenders]
     running = list(range(len(contenders)))
     for rounds in range(1, RACE_MAX_ROUNDS + 1):
-        round_started = now()
+        turn_seconds = {}
         for index in running:
+            turn_started = now()
             samples[index].append(contenders[index].turn())
+            turn_seconds[index] = now() - turn_started
         running.reverse()  # so that a steady drift favours nobody
         times = standings(samples)
         best = min(times[index] for index in running)
         cutoff = RACE_BEHIND * best if rounds >= RACE_HEAT_ROUNDS else max(HOPELESS * best, LONG_CALL_SECONDS)
         running = [index for index in running if times[index] <= cutoff]
-        next_round_ends = 2 * now() - round_started
-        if rounds >= min_rounds and next_round_ends - started > seconds:
-            break
-        if len(running) < 2 and rounds >= 2 * RACE_HEAT_ROUNDS:
+        next_round_ends = now() + sum(turn_seconds[index] for index in running)
+        decided = len(running) < 2 and rounds >= 2 * RACE_HEAT_ROUNDS
+        if decided or (rounds >= min_rounds and next_round_ends - started > seconds):
             break
     return samples
 

@@ -49,7 +49,10 @@ class Worker:
             return
         self.close()
         search_path = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        except OSError as error:
+            raise GemmtuneError(f"a worker process needs a temporary file: {error}") from None
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()})"],
             stdin=subprocess.PIPE,

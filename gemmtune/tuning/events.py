@@ -34,7 +34,7 @@ class TrialEnded:
 
 @dataclass(frozen=True)
 class ShapeFinished:
-    """Comes at most once for a shape, and after Ctrl-C too for each that has a winner."""
+    """Comes once for a shape on each kind of target; after Ctrl-C, for the shapes that were begun."""
 
     shape: Shape
     winner: Winner | None  # None if every candidate failed

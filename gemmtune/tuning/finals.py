@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gemmtune.backends import backend_for
 from gemmtune.measure import timing
-from gemmtune.measure.bench import Entrant
+from gemmtune.measure.bench import COSTLY_CALL_SECONDS, Entrant
 from gemmtune.measure.failures import Failure, Unmeasurable
 from gemmtune.records.values import Trial, Winner
 from gemmtune.tuning.field import Field
@@ -21,8 +21,8 @@ MAX_LEADERS = 12
 #: The stored winner stays unless a finalist takes less than this share of its time.
 TO_UNSEAT = 0.99
 
-# For the reserve: reals and their reference, as a multiple of what the integers took; compiling the winner.
-_REALS_TO_INTEGERS = 3
+# For the reserve: judging one output, as a share of what making the operands took; compiling the winner.
+_JUDGING_SHARE = 0.1
 _KEEPING_SECONDS = 0.05
 
 
@@ -38,14 +38,11 @@ def race_seconds(search_seconds: float) -> float:
 
 def reserve_seconds(field: Field, search_seconds: float) -> float:
     """About what the finals would take if they began now."""
-    baseline = [trial for trial in field.trials[:1] if field.templates[trial.template].is_baseline]
-    runs = sum(trial.seconds or 0 for trial in _leaders(field.ranking()) + baseline)
-    return (
-        race_seconds(search_seconds)
-        + _REALS_TO_INTEGERS * field.rig.open_seconds
-        + 2 * runs
-        + _KEEPING_SECONDS
-    )
+    ranking = field.ranking()
+    baseline = [trial for trial in ranking if field.templates[trial.template].is_baseline]
+    judging_seconds = _JUDGING_SHARE * field.rig.open_seconds
+    checks = sum(judging_seconds + (trial.seconds or 0) for trial in _leaders(ranking) + baseline[:1])
+    return checks + race_seconds(search_seconds) + _KEEPING_SECONDS
 
 
 def hold_finals(
@@ -67,7 +64,7 @@ def hold_finals(
 
     holder = key(stored) if stored else None
     try:
-        raced = _race(field, list(finalists.values()), seconds, deadline, holder in finalists)
+        raced = _race(field, list(finalists.values()), seconds, deadline, holder)
     except Failure as failure:
         # Each passed alone, so nothing tells which is at fault. The next run holds the finals again.
         raise Unmeasurable(f"its finals ended in a {failure.status} ({failure.message})") from None
@@ -100,12 +97,22 @@ def _invited(field: Field, stored: Winner | None) -> list[Named]:
 
 
 def _race(
-    field: Field, finalists: list[_Finalist], seconds: float, deadline: float, defended: bool
+    field: Field, finalists: list[_Finalist], seconds: float, deadline: float, holder: object
 ) -> list[list[float]]:
-    rough = [[finalist.rough_seconds] for finalist in finalists]
-    # A long call was timed fairly when it was checked, but one sample is too little to unseat a winner.
-    one_will_do = min(rough)[0] >= timing.LONG_CALL_SECONDS and not defended
-    if one_will_do and time.perf_counter() + sum(own[0] for own in rough) > deadline:
-        return rough
-    min_rounds = 1 if one_will_do else timing.RACE_HEAT_ROUNDS
-    return field.rig.race([finalist.entrant for finalist in finalists], seconds, min_rounds)
+    """Each finalist's samples. A costly call was timed fairly when it was checked, so it may sit out."""
+    samples = [[finalist.rough_seconds] for finalist in finalists]
+    fastest = min(finalist.rough_seconds for finalist in finalists)
+    cutoff = max(timing.HOPELESS * fastest, COSTLY_CALL_SECONDS)
+    outclassed = {key(trial) for trial in field.trials if (trial.seconds or 0) > cutoff} - {holder}
+    racing = {
+        index: finalist.entrant
+        for index, finalist in enumerate(finalists)
+        if finalist.rough_seconds <= cutoff or key(finalist.candidate) not in outclassed
+    }
+    one_will_do = fastest >= timing.LONG_CALL_SECONDS and holder is None  # one is too few to unseat a winner
+    too_late = fastest >= COSTLY_CALL_SECONDS and time.perf_counter() + len(racing) * fastest > deadline
+    if not (one_will_do and too_late):
+        raced = field.rig.race(list(racing.values()), seconds, 1 if one_will_do else timing.RACE_HEAT_ROUNDS)
+        for index, own in zip(racing, raced, strict=True):
+            samples[index] = own
+    return samples
