@@ -19,7 +19,8 @@ from tests.cuda.devices import Emulated, Real
 @pytest.fixture(scope="session", autouse=True)
 def emulator_builds(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GEMMTUNE_EMULATOR_BUILDS", str(tmp_path_factory.mktemp("emulator")))
+        if "GEMMTUNE_EMULATOR_BUILDS" not in os.environ:
+            patch.setenv("GEMMTUNE_EMULATOR_BUILDS", str(tmp_path_factory.mktemp("emulator")))
         yield
 
 

@@ -21,6 +21,11 @@ FAMILIES = sorted(template_classes("cuda"))
 GENERATED = [name for name in FAMILIES if not template_classes("cuda")[name].is_baseline]
 
 
+def default_program(family, problem, target):
+    template = template_classes("cuda")[family](problem, target)
+    return template.emit(template.default())
+
+
 class Real:
     def __init__(self):
         self.cupy = importlib.import_module("cupy")

@@ -53,10 +53,10 @@ class LibraryKernel:
         if not dtypes.is_integer(problem.dtype):
             return floats
 
-        strides = [
-            stride for operand in stored(problem, geometry)[:2] for stride in (operand.ld, *operand.strides)
-        ]
-        native = problem.dtype == "int8" and not any(stride % _INT8_ALIGNMENT_BYTES for stride in strides)
+        native = problem.dtype == "int8" and all(
+            _is_walkable(operand) and math.gcd(operand.ld, *operand.strides) % _INT8_ALIGNMENT_BYTES == 0
+            for operand in stored(problem, geometry)[:2]
+        )
 
         def integers(a: Array, b: Array, out: Array, bias: Array | None, alpha: float, beta: float) -> None:
             if native and not (a.data.ptr | b.data.ptr) % _INT8_ALIGNMENT_BYTES:

@@ -64,10 +64,10 @@ class GeneratedKernel:
         a_mask, b_mask, c_mask = self._program.address_masks
 
         def launch(a: Array, b: Array, out: Array, bias: Array | None, alpha: float, beta: float) -> None:
-            a, b, c = a.data.ptr, b.data.ptr, out.data.ptr
-            if a & a_mask or b & b_mask or c & c_mask:
+            a_at, b_at, c_at = a.data.ptr, b.data.ptr, out.data.ptr
+            if a_at & a_mask or b_at & b_mask or c_at & c_mask:
                 raise Misfit("an operand's address is not aligned as the kernel needs")
-            start(a, b, c, 0 if bias is None else bias.data.ptr, 0, alpha, beta)
+            start(a_at, b_at, c_at, 0 if bias is None else bias.data.ptr, 0, alpha, beta)
 
         return launch
 

@@ -16,6 +16,7 @@ from tests.cuda import emulator
 _DEVICES = ((90, 232448), (80, 166912), (75, 65536))
 _SOURCE_FOLLOWS = b"\0source:"
 _GUARD_BYTES = 1 << 20
+_MAP_NORESERVE = 0x4000
 
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -30,11 +31,11 @@ _current = _Current()
 
 
 class Memory:
-    """Poisoned. It ends at a guard page, or under a reversed schedule starts at one."""
+    """Poisoned, unless huge. It ends at a guard page, or under a reversed schedule starts at one."""
 
     def __init__(self, size):
         room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE + mmap.PAGESIZE * (not size)
-        whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE | _MAP_NORESERVE), np.uint8)
         for guard in (0, _GUARD_BYTES + room):
             assert _libc.mprotect(whole.ctypes.data + guard, _GUARD_BYTES, 0) == 0
         start = 0 if _state.schedule & emulator.Schedule.REVERSED or not size else (room - size) // 16 * 16
@@ -165,6 +166,10 @@ class runtime:
     @staticmethod
     def getDevice():
         return _current.device
+
+    @staticmethod
+    def deviceSynchronize():
+        pass
 
     @staticmethod
     def getDeviceProperties(device):
