@@ -14,6 +14,8 @@ Point = tuple[int, ...]
 
 #: The value of a knob in a config that lacks it.
 ABSENT = "<absent>"
+#: How far apart neighbouring numbers lie, and the bounds on a whole axis. Two names lie 1 apart.
+STEP, MIN_SPAN, MAX_SPAN = 0.45, 0.9, 2.25
 #: Past this many names on one axis, some share a coordinate.
 MAX_CATEGORIES = 32
 #: The sizes whose products and ratios the models see. The pairs grow as its square.
@@ -39,13 +41,12 @@ class Axis:
         numbers = sorted(filter(_is_number, distinct))
         self.values = numbers + sorted(itertools.filterfalse(_is_number, distinct), key=repr)
         self.index = {value: i for i, value in enumerate(self.values)}
-        self.is_ordered = len(numbers) == len(distinct)
         self._numbers = np.array(numbers, float)
         #: A number for each value, which is the same on any axis that holds the value.
         self.labels = np.array(
             numbers + [zlib.crc32(repr(x).encode()) % 997 for x in self.values[len(numbers) :]], float
         )
-        #: A row for each value; the farthest values lie about 1 apart.
+        #: A row for each value, and the logarithms of any sizes in it.
         self.coordinates, self.log_sizes = self._embed()
 
     def locate(self, value: Hashable) -> int:
@@ -53,11 +54,11 @@ class Axis:
         if value in self.index:
             return self.index[value]
         if _is_number(value) and len(self._numbers):
-            return int(np.abs(self._numbers - value).argmin())  # type: ignore[operator]
+            return int(np.abs(self._numbers - value).argmin())
         return (len(self.values) - 1) // 2
 
     def distances(self, index: int) -> np.ndarray:
-        """From one value to each: 1 for changing the knob at all, and up to 1 more for changing it far."""
+        """From one value to each: 1 for changing the knob at all, and more for changing it far."""
         distances = 1 + np.linalg.norm(self.coordinates - self.coordinates[index], axis=1)
         distances[index] = 0
         return distances
@@ -71,9 +72,9 @@ class Axis:
             is_name = np.isnan(numbers)
             levels = np.unique(numbers[~is_name])
             if len(levels) > 1:
-                columns.append(
-                    np.where(is_name, 0.5, np.searchsorted(levels, numbers) / (len(levels) - 1))[:, None]
-                )
+                ranks = np.where(is_name, (len(levels) - 1) / 2, np.searchsorted(levels, numbers))
+                span = np.clip(STEP * (len(levels) - 1), MIN_SPAN, MAX_SPAN)
+                columns.append(ranks[:, None] * span / (len(levels) - 1))
                 if levels[0] > 0:
                     log_sizes.append(np.log2(np.where(is_name, levels[0], numbers)).astype(np.float32))
             names: dict[Any, int] = {}

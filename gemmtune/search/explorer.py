@@ -11,22 +11,25 @@ from gemmtune.search.proposer import Proposer
 from gemmtune.search.spaces import Space
 from gemmtune.search.transfer import Advice
 
-#: The most trials that the models learn from. It bounds the cost of a step.
-MAX_EVIDENCE = 150
+#: The most trials, finished and unfinished, that the models see. It bounds the cost of a step.
+MAX_EVIDENCE, MAX_PENDING = 150, 64
 #: With nothing to go by, this many trials are spread as far apart as they can be.
 SURVEY_TRIALS = 10
-#: The candidates of a step: neighbours of each leader and of Optuna's proposal, and random draws.
+#: The candidates of a step: Optuna's proposals so far, the neighbours of each leader, and random draws.
 LEADERS, NEIGHBOURS, DRAWS = 10, 150, 600
-PROPOSE_EVERY = 2
+#: One trial in so many goes to the best of Optuna's proposals, as a way out of the model's blind spots.
+OPTUNA_TURN = 8
 #: How many standard deviations of doubt count in a candidate's favour.
 OPTIMISM = 2.5
-#: Where guesses or advice lead straight to good configs, most others are far worse. There each knob that
-#: differs from a leader's costs this much score at first, and half as much after so many trials.
-STRAY_COST, STRAY_HALVED_AFTER = 0.5, 50
-GUIDED_LEADERS, GUIDED_OPTIMISM = 3, 1.5
+#: Where guesses or advice lead straight to good configs, most others are far worse. So a guided search is
+#: cautious: it follows fewer leaders, doubt counts for little, and each knob that differs from a leader's
+#: costs some score. Caution has halved after so many trials, lest the guesses were in the wrong valley.
+GUIDED_LEADERS, CAUTIOUS_OPTIMISM, STRAY_COST, CAUTIOUS_TRIALS = 3, 0.25, 0.3, 100
 
 
 class Explorer:
+    """Works on points and rows, and on times that are infinite for a failure."""
+
     def __init__(self, space: Space, advice: Sequence[Advice], rng: np.random.Generator) -> None:
         self.space = space
         self.best_seconds = math.inf
@@ -35,31 +38,36 @@ class Explorer:
         seed = int(rng.integers(2**31))
         self._model = CostModel(seed)
         self._proposer = Proposer(space.axes, seed)
-        hints = [space.axes.locate(config) for source in advice for config in source.configs]
-        starts = [self._point(row) for row in space.starts]
-        self._openings = list(dict.fromkeys(starts[:1] + hints + starts[1:]))
-        self._is_guided = bool(self._openings)
-        self._times: dict[Point, float] = {}  # infinite for a failure
+        self._times: dict[Point, float] = {}
         self._rows: dict[Point, int] = {}  # of the times that are truly this space's
+        self._pending: dict[int, None] = {}  # rows asked for, and not yet told
         self._neighbours: dict[Point, np.ndarray] = {}
         self._proposals: list[int] = []
+
+        starts = list(space.starts)
+        hints = [row for source in advice for config in source.configs for row in self._likest(config)]
+        self._guesses = np.array(starts + hints, int)
+        # Advice can tell a good guess from a poor one, so then they need not all be measured.
+        self._openings = starts[:1] + hints[:1] if advice else starts
 
     def ask(self) -> tuple[Config, float | None] | None:
         """The next config and its predicted time."""
         evidence = self._evidence()
-        opening = self._next_opening()
-        rows = opening if len(opening) else self._candidates(evidence)
+        openings = [row for row in self._openings if self.space.is_free[row]]
+        rows = np.array(openings[:1]) if openings else self._candidates(evidence)
         if not len(rows):
             return None
         choice, seconds = 0, math.nan
         if evidence:
-            estimate = self._model.estimate(
-                self._inputs(list(evidence), rows), np.array(list(evidence.values()))
-            )
+            pending = list(self._pending)[-MAX_PENDING:]
+            inputs = self._inputs(list(evidence), np.concatenate([np.array(pending, int), rows]))
+            estimate = self._model.estimate(inputs, np.array(list(evidence.values())), len(pending))
             choice = int(self._promise(estimate, list(evidence), rows).argmax())
             seconds = float(estimate.seconds[choice])
-        self._take(rows[choice])
-        return self.space.config(rows[choice]), None if math.isnan(seconds) else seconds
+        row = int(rows[choice])
+        self._take(row)
+        self._pending[row] = None
+        return self.space.config(row), None if math.isnan(seconds) else seconds
 
     def tell(self, config: Config, seconds: float) -> bool:
         """Takes a time, infinite for a failure. Returns whether the config is one of this space's."""
@@ -70,18 +78,29 @@ class Explorer:
                 self._times.setdefault(point, seconds)
             return False
         self._take(row)
+        self._pending.pop(row, None)
         self._times[point] = min(seconds, self._times[point]) if point in self._rows else seconds
         self._rows[point] = row
         self.best_seconds = min(self.best_seconds, seconds)
         return True
 
+    @property
+    def _is_guided(self) -> bool:
+        return len(self._guesses) > 0
+
+    @property
+    def _is_surveying(self) -> bool:
+        return self.best_seconds == math.inf or (not self._is_guided and len(self._times) < SURVEY_TRIALS)
+
+    def _likest(self, config: Config) -> Sequence[int]:
+        """The row of the legal config that is most like this one, if any is near."""
+        point = self.space.axes.locate(config)
+        return self.space.rows_at(point)[:1] or self.space.near(point, 1).tolist()
+
     def _take(self, row: int) -> None:
         if self.space.is_free[row]:
             self.space.take(row)
             self.taken += 1
-
-    def _point(self, row: int) -> Point:
-        return tuple(self.space.points[row].tolist())
 
     def _evidence(self) -> dict[Point, float]:
         """The times to learn from, fastest first."""
@@ -89,33 +108,20 @@ class Explorer:
         chosen = telling(np.array(list(self._times.values())), MAX_EVIDENCE)
         return {points[i]: self._times[points[i]] for i in chosen}
 
-    def _next_opening(self) -> np.ndarray:
-        """The next guess or hint that is not yet measured, moved to a legal config; or no row."""
-        while self._openings:
-            point = self._openings.pop(0)
-            rows = np.array(self.space.rows_at(point) or self.space.near(point, 1), int)[:1]
-            if self.space.is_free[rows].any():
-                return rows
-        return np.zeros(0, int)
-
-    def _is_surveying(self) -> bool:
-        return self.best_seconds == math.inf or (not self._is_guided and len(self._times) < SURVEY_TRIALS)
-
     def _candidates(self, evidence: dict[Point, float]) -> np.ndarray:
-        draws = self.space.draw(DRAWS)
-        if self._is_surveying() or not len(draws):
-            return draws
-        centres = list(evidence)[: GUIDED_LEADERS if self._is_guided else LEADERS]
-        for point in centres:
+        """Free rows; none only if the space is exhausted."""
+        guesses, draws = self._guesses[self.space.is_free[self._guesses]], self.space.draw(DRAWS)
+        if self._is_surveying or not len(draws):
+            return guesses if len(guesses) else draws
+        self._proposals += self.space.near(self._proposer.propose(evidence), 1).tolist()
+        proposals = np.array(self._proposals[-DRAWS:], int)
+        if len(self._proposals) % OPTUNA_TURN == 0:
+            return proposals[self.space.is_free[proposals]]
+        leaders = list(evidence)[: GUIDED_LEADERS if self._is_guided else LEADERS]
+        for point in leaders:
             if point not in self._neighbours:
                 self._neighbours[point] = self.space.near(point, NEIGHBOURS)
-        if self.taken % PROPOSE_EVERY == 0:
-            self._proposals += self.space.near(self._proposer.propose(evidence), 1).tolist()
-        rows = np.unique(
-            np.concatenate(
-                [draws, np.array(self._proposals[-DRAWS:], int), *map(self._neighbours.__getitem__, centres)]
-            )
-        )
+        rows = np.unique(np.concatenate([guesses, proposals, draws, *(self._neighbours[x] for x in leaders)]))
         return rows[self.space.is_free[rows]]
 
     def _inputs(self, measured: list[Point], rows: np.ndarray) -> Inputs:
@@ -130,11 +136,15 @@ class Explorer:
         return Inputs(space.axes.coordinates(points), space.axes.pairs(points), features, forecast)
 
     def _promise(self, estimate: Estimate, measured: list[Point], rows: np.ndarray) -> np.ndarray:
-        if self._is_surveying():
+        if self._is_surveying:
             return estimate.doubt
         if not self._is_guided:
             return estimate.score + OPTIMISM * estimate.doubt
         leaders = np.array(measured[:GUIDED_LEADERS], np.intp)
         strays = (self.space.points[rows, None] != leaders).sum(axis=2).min(axis=1)
-        cost = STRAY_COST / (1 + self.taken / STRAY_HALVED_AFTER)
-        return estimate.score + GUIDED_OPTIMISM * estimate.doubt - cost * strays
+        # A guess or a proposal is a considered leap, however far it goes.
+        strays[np.isin(rows, self._proposals)] = 1
+        strays[np.isin(rows, self._guesses)] = 0
+        caution = 1 / (1 + (self.taken / CAUTIOUS_TRIALS) ** 2)
+        optimism = caution * CAUTIOUS_OPTIMISM + (1 - caution) * OPTIMISM
+        return estimate.score + optimism * estimate.doubt - caution * STRAY_COST * strays

@@ -8,14 +8,14 @@ import xgboost
 #: The trees find cliffs, such as a spill, and the process finds slopes. Their scores are averaged.
 TREE_WEIGHT = 0.35
 TREES_REFIT_EVERY = 4
-#: How far apart two configs are, in whole ranges of a knob, when one says little of the other.
+#: How far apart two configs' coordinates are when one says little of the other.
 LENGTH_SCALE = 1.9
-#: Pairs and features seldom cross their whole range, so they are stretched to count as much as the knobs.
+#: Pairs and features are scaled to a range of this, and seldom cross it: about as far as a knob moves.
 DERIVED_WEIGHT = 1.5
 #: The share of the scores' variance that is put down to noise and roughness.
 NOISE = 0.15
 #: A forecast is believed this much at first, and that belief weighs as much as so many trials.
-FORECAST_TRUST, FORECAST_TRIALS = 0.8, 8
+FORECAST_TRUST, FORECAST_TRIALS = 0.8, 16
 #: Smaller differences in a forecast speed mean little.
 FORECAST_RESOLUTION = 0.03
 
@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
     coordinates: np.ndarray
     pairs: np.ndarray
     features: np.ndarray
-    forecast: np.ndarray  # best time ÷ time, as related problems suggest; constant if there are none
+    forecast: np.ndarray  # a speed from 0 to 1, as related problems suggest; constant if there are none
 
 
 class Estimate(NamedTuple):
@@ -62,22 +62,23 @@ class CostModel:
         self._trees: xgboost.Booster | None = None
         self._age = 0
 
-    def estimate(self, inputs: Inputs, times: np.ndarray) -> Estimate:
-        """The first rows of `inputs` took these times, in rising order; the other rows are the candidates."""
-        n = len(times)
+    def estimate(self, inputs: Inputs, times: np.ndarray, pending: int) -> Estimate:
+        """The rows of `inputs` are the trials, with these times in rising order; those being measured; and
+        then the candidates."""
+        n, first = len(times), len(times) + pending
         ranks = -(np.searchsorted(times, times, "left") + np.searchsorted(times, times, "right"))
         scores = ((ranks - ranks.mean()) / (ranks.std() or 1)).astype(np.float32)
         trend = _trend(inputs.forecast, scores)
-        smooth, doubt = _gaussian_process(_positions(inputs), scores - trend[:n])
-        score = (
-            trend[n:] + (1 - TREE_WEIGHT) * smooth + TREE_WEIGHT * self._boosted(inputs, scores - trend[:n])
-        )
+        table, residuals = np.column_stack(inputs), scores - trend[:n]
+        boosted = self._fitted_trees(table[:n], residuals).inplace_predict(table[first:])
+        smooth, doubt = _gaussian_process(_positions(inputs), residuals, first)
+        score = trend[first:] + TREE_WEIGHT * boosted + (1 - TREE_WEIGHT) * smooth
         good = np.flatnonzero(np.isfinite(times))[::-1]
         seconds = np.interp(score, scores[good], times[good]) if len(good) else np.full(len(score), np.nan)
         return Estimate(score, doubt, seconds)
 
-    def _boosted(self, inputs: Inputs, scores: np.ndarray) -> np.ndarray:
-        table, n = np.column_stack(inputs), len(scores)
+    def _fitted_trees(self, table: np.ndarray, scores: np.ndarray) -> xgboost.Booster:
+        self._age += 1
         if (
             self._trees is None
             or self._age >= TREES_REFIT_EVERY
@@ -86,7 +87,7 @@ class CostModel:
             self._seed += 1
             self._age = 0
             self._trees = train_trees(
-                table[:n],
+                table,
                 scores,
                 rounds=12,
                 tree_method="exact",
@@ -96,8 +97,7 @@ class CostModel:
                 base_score=0,
                 seed=self._seed,
             )
-        self._age += 1
-        return self._trees.inplace_predict(table[n:])
+        return self._trees
 
 
 def _trend(forecast: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -125,13 +125,18 @@ def _positions(inputs: Inputs) -> np.ndarray:
     return positions / np.float32(LENGTH_SCALE * len(blocks) ** 0.5)
 
 
-def _gaussian_process(positions: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior mean and deviation at the rows past the scored ones, under a Matérn 3/2 kernel."""
+def _gaussian_process(positions: np.ndarray, scores: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior mean and deviation of the rows from `first` on, under a Matérn 3/2 kernel.
+
+    A config that is being measured lowers the doubt around it already, which spreads a batch out.
+    """
     n = len(scores)
     norms = np.einsum("ij,ij->i", positions, positions)
-    distances = np.sqrt(3 * np.maximum(norms[:, None] + norms[:n] - 2 * (positions @ positions[:n].T), 0))
+    squares = norms[:, None] + norms[:first] - 2 * (positions @ positions[:first].T)
+    distances = np.sqrt(3 * np.maximum(squares, 0))
     kernel = (1 + distances) * np.exp(-distances)
-    inverse = np.linalg.inv(kernel[:n] + NOISE * np.eye(n)).astype(np.float32)
-    weights, cross = inverse @ scores, kernel[n:]
-    variance = np.maximum(1 - np.einsum("ij,ij->i", cross @ inverse, cross), 0)
-    return cross @ weights, np.sqrt(variance * max(scores @ weights / n, 0.5))
+    known, cross = kernel[:first] + NOISE * np.eye(first), kernel[first:]
+    weights = np.linalg.solve(known[:n, :n], scores).astype(np.float32)
+    explained = np.einsum("ij,ij->i", cross @ np.linalg.inv(known).astype(np.float32), cross)
+    amplitude = max(scores @ weights / n, 0.5)  # equal scores must not end all doubt
+    return cross[:, :n] @ weights, np.sqrt(amplitude * np.maximum(1 - explained, 0))

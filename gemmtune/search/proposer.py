@@ -16,18 +16,21 @@ class Proposer:
 
     def __init__(self, axes: Axes, seed: int) -> None:
         self._sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=2)
+        # As categories, the leaders' values are mixed as they are; on a range, nearly every knob would drift.
         self._distributions: dict[str, BaseDistribution] = {
             str(i): IntDistribution(0, len(axis.values) - 1)
-            if axis.is_ordered or len(axis.values) > MAX_CATEGORIES
+            if len(axis.values) > MAX_CATEGORIES
             else CategoricalDistribution(range(len(axis.values)))
             for i, axis in enumerate(axes.values())
         }
-        self._begin_study()
+        self._told: set[Point] = set()
+        self._trials = 0
+        self._study = self._new_study()
 
     def propose(self, times: Mapping[Point, float]) -> Point:
         """A point that is likely to be good, given these times (infinite for a failure)."""
         if self._trials > MAX_STUDY_TRIALS:
-            self._begin_study()
+            self._study, self._told = self._new_study(), set()
         for point, seconds in times.items():
             if point not in self._told:
                 params = dict(zip(self._distributions, point, strict=True))
@@ -41,12 +44,10 @@ class Proposer:
         self._trials = trial.number + 1
         return tuple(trial.params[name] for name in self._distributions)
 
-    def _begin_study(self) -> None:
+    def _new_study(self) -> optuna.Study:
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces each study
         try:
-            self._study = optuna.create_study(sampler=self._sampler)
+            return optuna.create_study(sampler=self._sampler)
         finally:
             optuna.logging.set_verbosity(verbosity)
-        self._told: set[Point] = set()
-        self._trials = 0

@@ -61,7 +61,7 @@ class Space(ABC):
 
     @abstractmethod
     def rows_at(self, point: Point) -> Sequence[int]:
-        """None if the point is illegal; several if a list repeats it."""
+        """No row if the point is illegal; several if a list repeats it."""
 
     def find(self, config: Config) -> int | None:
         """The row of a config, if it is one of this space's."""
@@ -136,6 +136,8 @@ class Product(Space):
         values = {knob: list(choices) for knob, choices in knobs.choices().items()}
         for knob, value in itertools.chain.from_iterable(start.items() for start in starts):
             values.setdefault(knob, []).append(value)
+        if empty := [knob for knob, choices in values.items() if not choices]:
+            raise ValueError(f"no choices are given for {', '.join(empty)}")
         self.axes = Axes({knob: Axis(choices) for knob, choices in values.items()})
         self._lengths = [len(axis.values) for axis in self.axes.values()]
         self._rows: dict[Point, int | None] = {}  # of each point tried
@@ -169,10 +171,9 @@ class Product(Space):
         return super().near(point, count)
 
     def draw(self, count: int) -> np.ndarray:
-        if all(self._lengths):
-            self.admit(self._random_points(RANDOM_TRIES))
-            if not self.is_free.any():
-                self.admit(itertools.islice(self._sweep, MAX_SWEEP), limit=RANDOM_TRIES)
+        self.admit(self._random_points(RANDOM_TRIES))
+        if not self.is_free.any():
+            self.admit(itertools.islice(self._sweep, MAX_SWEEP), limit=RANDOM_TRIES)
         return super().draw(count)
 
     def admit(self, points: Iterable[Point], limit: float = math.inf) -> None:

@@ -16,8 +16,8 @@ from gemmtune.search.model import telling, train_trees
 from gemmtune.search.spaces import Knobs, Product, Result, Space, is_time
 from gemmtune.target import Target
 
-#: How many configs that did well elsewhere are measured before the model takes over.
-HINTS = 2
+#: How many configs that did well elsewhere are put forward as guesses.
+HINTS = 3
 MAX_PRIOR_ROWS = 600
 MAX_ROWS_A_WORKLOAD = 50
 #: What a row from another target weighs beside one from this.
@@ -29,7 +29,7 @@ Columns = Mapping[str, np.ndarray | float]
 
 
 class Advice(NamedTuple):
-    """For one space: configs to try first, and an estimate of best time ÷ time for any of its rows."""
+    """For one space: configs to try first, and a speed from 0 to 1 for any of its rows."""
 
     configs: Sequence[Config]
     speeds: Callable[[Space, np.ndarray], np.ndarray]
@@ -47,19 +47,16 @@ def advice_from_prior(space: Space, prior: Sequence[tuple[Config, float | None]]
     """From the times of like configs on one related problem. Only knobs count, as they need not be legal."""
     prior = [pair for pair in prior if not space.axes.keys().isdisjoint(pair[0])]
     times = _times(seconds for _, seconds in prior)
-    if not np.isfinite(times).any() or len(space.points) == 0:
+    if not np.isfinite(times).any():
         return None
 
     def inputs(points: np.ndarray) -> np.ndarray:
-        return np.column_stack(
-            [space.axes.coordinates(points), space.axes.pairs(points), np.zeros(len(points))]
-        )
+        return np.hstack([points, space.axes.coordinates(points), space.axes.pairs(points)])
 
     chosen = telling(times, MAX_PRIOR_ROWS)
     points = np.array([space.axes.locate(prior[i][0]) for i in chosen])
-    trees = train_trees(
-        inputs(points), times.min() / times[chosen], rounds=60, max_depth=4, eta=0.15, colsample_bylevel=0.3
-    )
+    speeds = (times.min() / times[chosen]) ** 3  # so that the trees spend their splits among the fast ones
+    trees = train_trees(inputs(points), speeds, rounds=60, max_depth=4, eta=0.15, colsample_bylevel=0.3)
     hints = [prior[i][0] for i in chosen[:HINTS] if times[i] < math.inf]
     return Advice(hints, lambda space, rows: trees.inplace_predict(inputs(space.points[rows])))
 
@@ -182,7 +179,9 @@ class _Model:
             np.concatenate([lesson.speeds for lesson, _ in weighted]),
             weights=np.concatenate([np.full(len(lesson.speeds), weight) for lesson, weight in weighted]),
             rounds=60,
-            max_depth=6,
+            max_depth=5,
+            min_child_weight=10,
+            reg_lambda=20,
             eta=0.15,
             max_bin=64,
             colsample_bylevel=0.5,
