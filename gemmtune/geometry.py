@@ -56,8 +56,10 @@ class Geometry(NamedTuple):
     @property
     def broadcast(self) -> str:
         """The operand, if any, of which the whole batch shares one matrix."""
-        _, a, b, _, _ = zip(*self.levels, strict=True) if self.levels else ((1,),) * 5
-        return "b" if not any(b) else "a" if not any(a) else ""
+        a_moves = b_moves = not self.levels
+        for _, a, b, _, _ in self.levels:
+            a_moves, b_moves = a_moves or a != 0, b_moves or b != 0
+        return "b" if not b_moves else "a" if not a_moves else ""
 
     def fits(self, transpose_a: bool, transpose_b: bool) -> bool:
         """Whether a kernel built for these transposes can walk the operands."""
@@ -85,15 +87,14 @@ class Geometry(NamedTuple):
         return self
 
 
-def merge_levels(levels: Iterable[Level]) -> tuple[Level, ...]:
+def merge_levels(levels: Iterable[tuple[int, int, int, int, int]]) -> tuple[Level, ...]:
     """Drops axes of extent 1, and joins neighbours that every operand walks as one."""
     merged: list[Level] = []
-    for level in levels:
-        extent, a, b, c, bias = level
+    for extent, a, b, c, bias in levels:
         if extent == 1:
             continue
         if merged and merged[-1][1:] == (extent * a, extent * b, extent * c, extent * bias):
             merged[-1] = Level(merged[-1].extent * extent, a, b, c, bias)
         else:
-            merged.append(level)
+            merged.append(Level(extent, a, b, c, bias))
     return tuple(merged)

@@ -1,5 +1,6 @@
 """`numpy.matmul`'s meaning in full, for NumPy's arrays and those that imitate them."""
 
+import functools
 from abc import ABC, abstractmethod
 from types import ModuleType
 from typing import Any
@@ -125,8 +126,9 @@ class Arrays(ABC):
             layout.dense_steps((*sizes.batch, sizes.m, sizes.n)) if c is None else layout.steps_of(c, rank)
         )
         bias_steps = [0] * rank if bias is None else layout.steps_of(bias, rank)
-        if not (self.is_readable(a) and self.is_readable(b)):
-            return Detour(call, routes.with_copied_operands)
+        readable = self.is_readable(a, a_steps), self.is_readable(b, b_steps)
+        if not all(readable):
+            return Detour(call, functools.partial(routes.with_copied_operands, readable))
         if bias is not None and not (self.is_readable(bias) and bias.dtype.name == signature.epilogue.bias):
             return Detour(call, routes.with_copied_bias)
         geometry = layout.geometry_of(sizes, a_steps, b_steps, c_steps, bias_steps)
@@ -141,15 +143,10 @@ class Arrays(ABC):
             return Detour(call, routes.by_outer_axis)
         return Direct(call, signature, geometry, *self.kernels(a).find(signature, geometry))
 
-    def is_readable(self, matrix: Array) -> bool:
+    def is_readable(self, matrix: Array, steps: list[int] | None = None) -> bool:
         """Whether a kernel can walk it: that takes consecutive elements along one of the last two axes."""
-        shape, strides, itemsize = matrix.shape[-2:], matrix.strides[-2:], matrix.itemsize
-        along_last, along_first = (strides[axis] == itemsize and shape[axis] > 1 for axis in (-1, 0))
-        return (
-            (along_last or along_first or max(shape) == 1)
-            and matrix.dtype.isnative
-            and self.is_aligned(matrix)
-        )
+        is_walkable = 1 in (steps or layout.steps_of(matrix, matrix.ndim))[-2:] or max(matrix.shape[-2:]) == 1
+        return is_walkable and matrix.dtype.isnative and self.is_aligned(matrix)
 
     def _is_writable(self, c: Array, steps: list[int], geometry: Geometry) -> bool:
         has_rows = (steps[-1] == 1 or geometry.n == 1) and abs(geometry.c_row) >= geometry.n

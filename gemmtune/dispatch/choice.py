@@ -41,6 +41,7 @@ class Choice:
         return winner.compiler != compiler or (is_same_kernel and winner.digest != self.program.digest)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def size_class(size: int) -> int:
     """The top of a size's class: 1 to 8, then 16, 24, 32, 48, 64, 96 and so on."""
     if size <= 2 * TINY_SIDE:

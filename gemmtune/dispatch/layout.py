@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gemmtune.geometry import Geometry, Level, merge_levels
+from gemmtune.geometry import Geometry, merge_levels
 
 Shape = tuple[int, ...]
 
@@ -74,9 +74,13 @@ def check_bias(sizes: Sizes, bias: Shape) -> None:
 
 def steps_of(array: Any, rank: int) -> list[int]:
     """An aligned array's strides in elements, as `rank` axes. An axis that it lacks or broadcasts has 0."""
-    itemsize = array.itemsize
-    steps = [stride // itemsize if extent > 1 else 0 for extent, stride in zip(array.shape, array.strides)]  # noqa: B905
-    return [0] * (rank - len(steps)) + steps
+    steps, shape, itemsize = [0] * rank, array.shape, array.itemsize
+    axis = -len(shape)
+    for stride in array.strides:
+        if shape[axis] > 1:
+            steps[axis] = stride // itemsize
+        axis += 1
+    return steps
 
 
 def dense_steps(shape: Shape) -> list[int]:
@@ -90,7 +94,7 @@ def dense_steps(shape: Shape) -> list[int]:
 def geometry_of(sizes: Sizes, a: list[int], b: list[int], c: list[int], bias: list[int]) -> Geometry:
     """From the steps of (..., m, k), (..., k, n), (..., m, n) and (..., 1, n). It may not be walkable."""
     batch, m, n, k, _ = sizes
-    levels = merge_levels(map(Level, batch, a, b, c, bias))
+    levels = merge_levels(zip(batch, a, b, c, bias, strict=False))
     # An axis of extent 1 gets the stride that it would have in a dense operand.
     a_row, a_col = a[-2] if m > 1 else 1 if a[-1] != 1 and k > 1 else k, a[-1] if k > 1 else 1
     b_row, b_col = b[-2] if k > 1 else 1 if b[-1] != 1 and n > 1 else n, b[-1] if n > 1 else 1

@@ -1,5 +1,6 @@
 """NumPy's arrays on the CPU. A warm call is one native function; this module serves its misses."""
 
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from gemmtune.dispatch.signature import Options
 from gemmtune.errors import CompileError, warn_once
 
 #: Options whose meaning cannot change, so that a memo may know them by identity.
-_IMMUTABLE = (type(None), int, str, type, np.dtype, np.bool_)
+_IMMUTABLE = itertools.repeat((int, type(None), str, type, np.dtype, np.bool_))
 
 
 class NumpyArrays(Arrays):
@@ -87,7 +88,7 @@ class NumpyArrays(Arrays):
 
     def remember_route(self, key: bytes, *arguments: Any) -> tuple:
         entry = self.native_route(*arguments)
-        if all(isinstance(option, _IMMUTABLE) for option in arguments[6:]):
+        if all(map(isinstance, arguments[6:], _IMMUTABLE)):
             if len(self.routes) >= MAX_ROUTES:
                 self.routes.clear()
             self.routes[key] = entry
@@ -99,15 +100,14 @@ class NumpyArrays(Arrays):
         """A route as the native call takes it. It keeps the kernel and the options alive."""
         route = self.route(a, b, out, bias, alpha, beta, Options(*options))
         if isinstance(route, Direct) and watching.observer is None:
-            shape, dtype, make_frame = (
-                route.call.sizes.result,
-                route.call.dtype,
-                getattr(route.kernel, "frame", None),
-            )
+            shape, dtype = route.call.sizes.result, route.call.dtype
+            make_frame = getattr(route.kernel, "frame", None)
             # A scalar result and an integer product's scalars need Python.
             if make_frame and shape and (dtype.kind != "i" or (alpha == 1 and beta == 0)):
                 packed_shape = self._runtime.pack_shape(shape, math.prod(shape) * dtype.itemsize)
-                return make_frame(route.bound), packed_shape, dtype, route
+                # Only an overlap needs the route itself, and thousands of them would keep the collector busy.
+                general = None if out is None else route
+                return make_frame(route.bound), packed_shape, dtype, general, route.kernel, *options
         return None, None, None, route
 
     def _start(self, *arguments: Any) -> Any:

@@ -65,7 +65,7 @@ class Call(NamedTuple):
 
     def again(self, a: Array, b: Array, out: Array, bias: Array | None, alpha: Any, beta: Any) -> None:
         """Starts afresh on views from `matrices`."""
-        options = self.options._replace(transpose_a=False, transpose_b=False, out_dtype=None)
+        options = Options(False, False, None, *self.options[3:])
         self.arrays.multiply(a, b, out, bias, alpha, beta, options)
 
 
@@ -135,26 +135,27 @@ def by_library(call: Call, a: Array, b: Array, c: Array, bias: Array | None, alp
     c[...] = apply_epilogue(total, c, bias, alpha, beta, activation, xp)
 
 
-def with_copied_operands(call: Call, a: Array, b: Array, c: Array, *rest: Any) -> None:
-    arrays = call.arrays
-    call.again(*(x if arrays.is_readable(x) else _dense(call, x, x.dtype.name) for x in (a, b)), c, *rest)
+def with_copied_operands(readable: tuple[bool, bool], call: Call, a: Array, b: Array, *rest: Any) -> None:
+    a = a if readable[0] else _dense(call, a, a.dtype.type)
+    b = b if readable[1] else _dense(call, b, b.dtype.type)
+    call.again(a, b, *rest)
 
 
 def with_copied_bias(call: Call, a: Array, b: Array, c: Array, bias: Array, *scalars: Any) -> None:
     call.again(a, b, c, _dense(call, bias, dtypes.accumulator(c.dtype.name)), *scalars)
 
 
-def _dense(call: Call, array: Array, dtype: str) -> Array:
+def _dense(call: Call, array: Array, dtype: type | str) -> Array:
     """A copy in which batch axes that broadcast still do."""
+    if all(array.strides[:-2]):
+        return array.astype(dtype, order="C")
     once = array[tuple(slice(None) if stride else slice(1) for stride in array.strides[:-2])]
-    copy = call.arrays.empty(once.shape, dtypes.to_numpy(dtype))
-    copy[...] = once
-    return copy if once.shape == array.shape else call.arrays.xp.broadcast_to(copy, array.shape)
+    return call.arrays.xp.broadcast_to(once.astype(dtype, order="C"), array.shape)
 
 
 def by_temporary(call: Call, a: Array, b: Array, c: Array, bias: Array | None, alpha: Any, beta: Any) -> None:
     """For an `out` that overlaps an input, or whose rows are not contiguous."""
-    temporary = call.arrays.empty(c.shape, dtypes.to_numpy(c.dtype.name))
+    temporary = call.arrays.empty(c.shape, np.dtype(c.dtype.type))
     if beta != 0:
         temporary[...] = c
     call.again(a, b, temporary, bias, alpha, beta)

@@ -109,7 +109,7 @@ class Skinny(NestedTemplate):
             ),
             "threaded": True,
         }
-        widest = 8 if k > 128 or not view.b_along_k else 16
+        widest = 16 if view.b_along_k and k <= 128 else 4 if m > 2 and not view.b_along_k else 8
         tiles = (
             {"mr": ceil_div(m, strips), "nr": nr} for strips in (1, 2, 4) for nr in (16, 8, 6, 4, 3, 2, 1)
         )

@@ -37,6 +37,7 @@ from gemmtune.templates.cpu.parts.lookahead import Lookahead, Pace
 from gemmtune.templates.cpu.parts.packing import Extent, Packer, at_most
 
 _ROWS_A_PACK = 256
+_WIDEST_EDGE = 4  # vectors
 
 Sums = list[list[Vec]]  # by row, then vector
 
@@ -102,9 +103,14 @@ class MicroKernel(ABC):
             if isinstance(count, int):
                 yield j, ceil_div(count, lanes), count
                 continue
-            for vectors in range(1, self.nr + 1):
-                with self.code.when((count > (vectors - 1) * lanes) & (count <= vectors * lanes)):
-                    yield j, vectors, count
+            pieces = self.code.tiles(count, _WIDEST_EDGE * lanes) if self.nr > _WIDEST_EDGE else [(0, count)]
+            for offset, rest in pieces:
+                if isinstance(rest, int):
+                    yield j + offset, _WIDEST_EDGE, rest
+                    continue
+                for vectors in range(1, min(self.nr, _WIDEST_EDGE) + 1):
+                    with self.code.when((rest > (vectors - 1) * lanes) & (rest <= vectors * lanes)):
+                        yield j + offset, vectors, rest
 
     @abstractmethod
     def pack_strip(self, a: Matrix, rows: Index, ks: Extent) -> Matrix:
