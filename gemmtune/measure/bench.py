@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from gemmtune.backends import Program, backend_for
+from gemmtune.geometry import Geometry
 from gemmtune.measure import memory, timing
 from gemmtune.measure.samples import sample_problems
 from gemmtune.measure.stands import Stand
@@ -20,6 +21,8 @@ from gemmtune.templates import Config, Template, template_classes
 HANDOVER_SECONDS = 0.0005
 #: A kernel that took this long to be checked, and is hopeless or out of time, is not run again.
 COSTLY_CALL_SECONDS = 0.04
+#: A smaller reference is quick on one thread, and BLAS's threads stall each other on a busy machine.
+THREADED_REFERENCE_FLOPS = 1e10
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,17 @@ class Bench:
     def __init__(self, target: Target) -> None:
         self.backend = backend_for(target.device)
         self.backend.probe()  # each process must ask for AMX by itself
-        self.backend.to_device(np.zeros(1))  # a GPU's context is made now, and not within a shape's budget
         template_classes(target.device)  # a program may emit a second kernel as it is loaded
         self.target = target
+        self._blas = ThreadpoolController()
         self.library_ran_last = False
         self.stands: list[Stand] = []
         self._real_stands: list[Stand] = []
         self._runners: dict[Entrant, _Runner] = {}
+
+    def warm_up(self, problem: Problem) -> None:
+        """Pays for what is done once a process: the imports that these types need, and a GPU's context."""
+        Stand(self.backend, problem.with_geometry(Geometry(1, 1, 1, 1, 1, 1, 1, 1)))
 
     def open(self, problem: Problem, ring_bytes: int) -> None:
         self.problem = problem
@@ -75,8 +82,9 @@ class Bench:
         self.library_ran_last = True  # for the references
         try:
             for sample in sample_problems(problem):
-                self.stands.append(Stand(self.backend, sample, ring_bytes=ring_bytes))
-                self._real_stands.append(Stand(self.backend, sample, reals=True))
+                with self._blas.limit(limits=None if sample.flops > THREADED_REFERENCE_FLOPS else 1):
+                    self.stands.append(Stand(self.backend, sample, ring_bytes=ring_bytes))
+                    self._real_stands.append(Stand(self.backend, sample, reals=True))
         except MemoryError as error:  # CuPy's is one too
             raise memory.shortage(problem, needed, f"they could not be had ({error})") from None
 

@@ -1,5 +1,6 @@
 """The worker processes of one device, as the tuner sees them."""
 
+import contextlib
 import math
 import queue
 import tempfile
@@ -68,7 +69,8 @@ class Rig:
         self._threads = ThreadPoolExecutor(compilers, "gemmtune-build")
         self._builds = 0
 
-    def start(self) -> None:
+    def start(self, problem: Problem) -> None:
+        """Has the processes ready for such a problem, so that no budget pays for that."""
         workers = [self._bench, *self._compilers]
         if self._builds > BUILDS_A_LIFETIME:
             self._builds = 0
@@ -78,6 +80,8 @@ class Rig:
             worker.spawn()
         for worker in workers:
             worker.start()
+        with contextlib.suppress(Failure):  # `open` will meet the same trouble, and report it
+            self._bench.call("warm_up", problem, limit_seconds=PATIENT_SECONDS)
 
     def close(self) -> None:
         for compiler in self._compilers:

@@ -48,7 +48,7 @@ class Station:
         if not session.is_needed:
             yield session.idle_outcome()
             return
-        self._rig.start()
+        self._rig.start(job.workload.problem)
         self._learn()
         yield from session.run(self._transfer)
 

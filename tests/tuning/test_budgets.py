@@ -21,7 +21,7 @@ def costs():
 def assert_finished(monkeypatch, shapes, **budget):
     before = trial_rows(), gemmtune.best()
     with monkeypatch.context() as patch:
-        patch.setattr(Rig, "start", lambda rig: pytest.fail("a finished run started its workers"))
+        patch.setattr(Rig, "start", lambda *_: pytest.fail("a finished run started its workers"))
         assert gemmtune.tune(shapes, **budget) == before[1]
     assert (trial_rows(), gemmtune.best()) == before
 
