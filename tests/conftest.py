@@ -20,3 +20,15 @@ def db(tmp_path, monkeypatch):
     path = tmp_path / "records.db"
     monkeypatch.setenv("GEMMTUNE_DB", str(path))
     return path
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-gpu-may-skip", action="store_true", help="fail any other test that skips")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--only-gpu-may-skip") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"only GPU tests may skip here: {report.longrepr}"
+    return report

@@ -124,6 +124,10 @@ class Function:
             return Int(self, self.invoke(callee, "i64", *map(typed, operands)))
         return Int(self, self.let(f"call i64 {Pointer.to(callee)}({', '.join(map(typed, operands))})"))
 
+    def keep_order(self) -> None:
+        """Costs no instruction, but stops LLVM from hoisting loads for which no register is free."""
+        self.do('fence syncscope("singlethread") seq_cst')
+
     # Values
 
     def integer(self, value: Index) -> Int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, overload
 
 if TYPE_CHECKING:
     from gemmtune.codegen.function import Function
@@ -84,7 +84,6 @@ class Int(Value):
 
 
 Index = int | Int
-AnyIndex = TypeVar("AnyIndex", int, Index)
 
 
 def select(condition: Bool | bool, yes: Index, no: Index) -> Index:
@@ -101,9 +100,17 @@ def maximum(x: Index, y: Index) -> Index:
     return select(x > y, x, y)
 
 
-def ceil_div(x: AnyIndex, y: AnyIndex) -> AnyIndex:
+@overload
+def ceil_div(x: int, y: int) -> int: ...
+@overload
+def ceil_div(x: Index, y: Index) -> Index: ...
+def ceil_div(x: Index, y: Index) -> Index:
     return (x + (y - 1)) // y
 
 
-def round_up(x: AnyIndex, multiple: AnyIndex) -> AnyIndex:
+@overload
+def round_up(x: int, multiple: int) -> int: ...
+@overload
+def round_up(x: Index, multiple: Index) -> Index: ...
+def round_up(x: Index, multiple: Index) -> Index:
     return ceil_div(x, multiple) * multiple

@@ -62,7 +62,8 @@ def matmul(
     "gelu" or "silu". With `beta=0`, `out` is never read.
     """
     result = numpy_arrays.native_call(
-        _routes, _remember_route, a, b, out, bias, alpha, beta, transpose_a, transpose_b, out_dtype, activation, allow_tf32
+        _routes, _remember_route, a, b, out, bias, alpha, beta,
+        transpose_a, transpose_b, out_dtype, activation, allow_tf32
     )  # fmt: skip
     if result is not NotImplemented:
         return result

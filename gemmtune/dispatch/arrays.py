@@ -56,7 +56,7 @@ class Arrays(ABC):
         beta: Any,
         options: Options,
     ) -> Choice | None:
-        """The kernel that a call comes to, after any detour; None if it comes to none. Nothing is multiplied."""
+        """The kernel, if any, that a call comes to after its detours. Nothing is multiplied."""
         route = self.route(a, b, out, bias, alpha, beta, options)
         if isinstance(route, Direct):
             return route.choice

@@ -67,9 +67,8 @@ def with_out(sizes: Sizes, out: Shape) -> Sizes:
 
 def check_bias(sizes: Sizes, bias: Shape) -> None:
     if bias[-2:] not in ((sizes.n,), (1, sizes.n)) or _broadcast(bias[:-2], sizes.batch) != sizes.batch:
-        raise ValueError(
-            f"bias has shape {bias}, but a product of shape {sizes.result} takes ({sizes.n},) or (..., 1, {sizes.n})"
-        )
+        forms = f"({sizes.n},) or (..., 1, {sizes.n})"
+        raise ValueError(f"bias has shape {bias}, but a product of shape {sizes.result} takes {forms}")
 
 
 def steps_of(array: Any, rank: int) -> list[int]:

@@ -68,7 +68,7 @@ class NumpyArrays(Arrays):
             raise ValueError(f"out, of shape {out.shape}, is read-only")
         return super().route(a, b, out, bias, alpha, beta, options)
 
-    def choice(self, a: Any, b: Any, out: Any, bias: Any, *rest: Any) -> Any:  # type: ignore[override]
+    def choice(self, a: Any, b: Any, out: Any, bias: Any, *rest: Any) -> Any:
         return super().choice(*_as_arrays(a, b, out, bias), *rest)
 
     def multiply(self, a: Any, b: Any, out: Any, bias: Any, alpha: Any, beta: Any, options: Options) -> Any:
@@ -76,7 +76,7 @@ class NumpyArrays(Arrays):
         arguments = (*_as_arrays(a, b, out, bias), alpha, beta)
         result = self.native_call(self.routes, self.remember_route, *arguments, *options)
         if result is NotImplemented:
-            result = self.route(*arguments, options)(*arguments)  # type: ignore[arg-type, call-arg]
+            result = self.route(*arguments, options)(*arguments)
         if out is not None:
             return out
         subclass = next((x for x in (a, b) if isinstance(x, np.ndarray) and type(x) is not np.ndarray), None)

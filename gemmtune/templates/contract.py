@@ -25,7 +25,7 @@ class Template(ABC):
     #: The `Problem.traits` that its kernels honour. A problem with any other is never offered to it.
     handles: ClassVar[frozenset[str]] = frozenset()
     #: Every value that each knob can take on any problem. Nothing else ever reaches `emit`.
-    knobs: ClassVar[Mapping[str, tuple[Value, ...]]] = {}
+    knobs: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -10,7 +10,7 @@ from tests.cpu.cases import target_for
 
 
 def runnable_isas():
-    """Those that this processor has. AMX counts beside AVX-512 with bfloat16, since it can be emulated there."""
+    """Those that this processor has, and AMX wherever the rest of its kernels can run."""
     present = cpu.probe().features
     isas = [isa for isa in ("neon", "avx2", "avx512") if {"avx512": "avx512f"}.get(isa, isa) in present]
     return isas + ["amx"] * ("avx512bf16" in present)

@@ -53,7 +53,7 @@ def test_a_forked_child_multiplies(first):
         {first}
         gemmtune.matmul(a, a)
         if os.fork() == 0:
-            os._exit(int(not (gemmtune.matmul(a, a) == 100).all() or gemmtune.matmul(a[1:], a[1:]).min() != 100))
+            os._exit(int(any((gemmtune.matmul(x, x) != 100).any() for x in (a, a[1:]))))
         print(os.wait()[1])
         """,
         GEMMTUNE_NUM_THREADS="2",

@@ -95,7 +95,7 @@ def _jit() -> llvm.LLJIT:
 
 
 def link(binary: bytes, *exports: str) -> llvm.ResourceTracker:
-    """Loads object code, and gives its symbols' addresses by name. It is unloaded when the result is dropped."""
+    """Loads object code and gives its symbols' addresses by name, until the result is dropped."""
     builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
     for name in exports:
         builder.export_symbol(name)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from gemmtune.codegen import Function, ceil_div
-from gemmtune.problem import typical
+from gemmtune.problem import bounds, typical
 from gemmtune.templates.contract import Config, Value
 from gemmtune.templates.cpu.parts.arithmetic import VECTOR_ARITHMETICS, Arithmetic
 from gemmtune.templates.cpu.parts.native import FLAG
@@ -127,7 +127,9 @@ class Blocked(NestedTemplate):
         """The other knobs, set to suit a tile."""
         problem, view, arithmetic = self.problem, self.views[swap], self._fastest
         word = self.word_bytes({})
-        kc = covering_block(problem.k, 2 * self.target.l1_bytes / 3 / (mr * word))
+        most_kc = min(2 * self.target.l1_bytes / 3 / (mr * word), 4096 / word)
+        # A short K leaves room for wider blocks of B, and so fewer passes over A.
+        kc = covering_block(problem.k, min(most_kc, 256) if bounds(problem.k).hi <= 256 else most_kc)
         # Packing B pays when many strips read it: the copy is aligned, and cannot collide in the cache.
         is_reread = typical(view.m) > 8 * mr or (view.shares_b and typical(problem.batch) > 1)
         return {

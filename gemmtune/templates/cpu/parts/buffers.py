@@ -83,12 +83,12 @@ class Strip:
         code, arithmetic, lanes = self._code, self._arithmetic, self._arithmetic.lanes
         zero = Vec.full(code, "int32", lanes)
         sums = [Variable(zero) for _ in range(at_most(rows, self._mr))]
-        with code.loop(ceil_div(ks.count, arithmetic.depth), step=lanes) as word:
+        with code.loop(ceil_div(ks.length, arithmetic.depth), step=lanes) as word:
             for i, total in enumerate(sums):
                 total.set(
                     arithmetic.multiply_add(
                         total.get(), packed[i, word].load(lanes), zero + arithmetic.offset
                     )
                 )
-        for i, total in enumerate(sum_lanes([total.get() for total in sums], group=1)):
-            (self._initial_sums + i).store(total.like(0) - total)
+        for i, excess in enumerate(sum_lanes([total.get() for total in sums], group=1)):
+            (self._initial_sums + i).store(excess.like(0) - excess)

@@ -45,7 +45,7 @@ class Call:
             for name in ("a_row", "a_col", "b_row", "b_col", "c_row")
         }
 
-    def share(self, tasks: Index, grain: Index, part_grain: Index) -> tuple[Index, Index]:
+    def share(self, tasks: Index, grain: Index = 1, part_grain: Index = 1) -> tuple[Index, Index]:
         """This part's first task and the one after its last.
 
         Threads get even shares, cut at multiples of `grain`. Their parts are only there to let others

@@ -14,7 +14,7 @@ from gemmtune.templates.cpu.parts.packing import Extent, at_most
 
 
 class DotProduct(MicroKernel):
-    """Vectors run along K. Each result has a vector of partial sums, and they are folded together at the end."""
+    """Vectors run along K. Each result has a vector of partial sums, which is folded up at the end."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class DotProduct(MicroKernel):
             for _ in range(tile.height)
         ]
         # Whole tiles ahead, so that what is fetched is not what the other columns are reading now.
-        tiles_ahead = self._prefetch_bytes // (self.lanes * ks.count * ITEMSIZE[b.corner.dtype]) + 1
+        tiles_ahead = self._prefetch_bytes // (self.lanes * ks.length * ITEMSIZE[b.corner.dtype]) + 1
         columns = Walk(b.transposed.at(tile.column, 0), width)
         next_columns = Walk(b.transposed.at(tile.column + tiles_ahead * self.lanes, 0), width)
 
@@ -76,6 +76,7 @@ class DotProduct(MicroKernel):
                     for row, factors in zip(sums, a_words, strict=True):
                         for part, factor in zip(row[j], factors, strict=True):
                             part.set(arithmetic.multiply_add(part.get(), factor, b_words))
+                    code.keep_order()
             a.advance(len(counts) * lanes)
             columns.advance(len(counts) * step)
             next_columns.advance(len(counts) * step)

@@ -167,7 +167,7 @@ class Nest:
         )
         first, last = call.share(call.batch * blocks * strips, grain, part_grain)
         cuts_rows = strips != 1 and (grain == 1 or (self.has_k_blocks and self.most_strips != strips))
-        # A packed block of a shared B serves the whole batch, so then the batch changes faster than the block.
+        # A packed block of a shared B serves the whole batch, so then the batch is the inner count.
         batch_is_inner = call.problem.broadcast == self.b_name and blocks != 1
         inner_count = call.batch if batch_is_inner else blocks
         # Small products cannot afford a division each, so the task's digits are counted along with it.
@@ -175,7 +175,8 @@ class Nest:
         position, outer, inner, first_strip = map(code.counter, counters)
         with self.micro.engaged(), code.repeat() as leave:
             leave.when(position.get() >= last)
-            strip, run = 0, strips
+            strip: Index = 0
+            run = strips
             if cuts_rows:
                 strip = first_strip.get()
                 run = minimum(strips - strip, last - position.get())
@@ -224,7 +225,7 @@ class Nest:
         if not self.micro.panels:
             return
         code, packed = self.code, self.call.scratch
-        wanted = b.corner.address, columns.count, ks.count
+        wanted = b.corner.address, columns.length, ks.length
         with code.when(
             packed[0].differs(wanted[0]) | packed[1].differs(wanted[1]) | packed[2].differs(wanted[2])
         ):
@@ -232,7 +233,7 @@ class Nest:
             self.micro.pack_block(b, columns, ks)
 
     def _plan_lookahead(self) -> dict[str, Pace]:
-        """How fast to fetch each operand's next block. One whose rows lie far apart is left to the hardware."""
+        """How fast to fetch each operand's next block. One with far-apart rows is left to the hardware."""
         call, micro, blocks = self.call, self.micro, self._operands(0)
         m, n, k = self.m, minimum(self.nc, self.n), minimum(self.kc, call.k)
         steps = ceil_div(n, self.width) * ceil_div(k, micro.arithmetic.depth)

@@ -16,7 +16,7 @@ from gemmtune.templates.cpu.parts.nest import Blocking, MicroKernel, Nest
 
 BLOCKS = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 
-NEST_KNOBS = {
+NEST_KNOBS: dict[str, tuple] = {
     "swap": FLAG,
     "mc": (128, 256, 512, 1024),
     "nc": BLOCKS,

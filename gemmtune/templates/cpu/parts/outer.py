@@ -82,12 +82,14 @@ class OuterProduct(MicroKernel):
                         a_word = arithmetic.broadcast(a[i, w])
                         for v in vectors:
                             accumulate(row[v], a_word, b_row[v])
+                        code.keep_order()
                 else:
                     a_column = [arithmetic.broadcast(a[i, w]) for i in range(tile.height)]
                     for v in vectors:
                         b_words = self._load_b(b_walk, tile, v, w, valid)
                         for row, a_word in zip(sums, a_column, strict=True):
                             accumulate(row[v], a_word, b_words)
+                        code.keep_order()
             a.advance(len(words))
             b_walk.advance(len(words) * depth)
             ahead.advance(len(words))

@@ -17,18 +17,19 @@ Place = Callable[[Index, Index], Pointer]
 class Extent(NamedTuple):
     """The length of one block of an axis of `total` elements that is cut at multiples of `block`."""
 
-    count: Index
+    length: Index
     total: Index
     block: Index
 
     @classmethod
-    def whole(cls, count: Index) -> "Extent":
-        return cls(count, count, 0)
+    def whole(cls, length: Index) -> "Extent":
+        return cls(length, length, 0)
 
     def tiles(self, code: Function, size: int) -> Iterator[tuple[Index, Index]]:
         """As `Function.tiles`. Only the last block is ragged, so a constant total gives a constant tail."""
-        is_known = isinstance(self.total, int) and isinstance(self.block, int) and self.block % size == 0
-        return code.tiles(self.count, size, self.total % size if is_known else None)  # type: ignore[arg-type]
+        if isinstance(self.total, int) and isinstance(self.block, int) and self.block % size == 0:
+            return code.tiles(self.length, size, tail=self.total % size)
+        return code.tiles(self.length, size)
 
     def words(self, code: Function, depth: int, unroll: int) -> Iterator[list[Index]]:
         """Loops over groups of words of `depth` elements. Yields how many elements exist in each word."""
@@ -41,7 +42,7 @@ class Extent(NamedTuple):
                 yield from ([valid] for _, valid in code.tiles(count, depth))
 
     def in_words(self, depth: int) -> "Extent":
-        return Extent(ceil_div(self.count, depth), ceil_div(self.total, depth), self.block // depth)
+        return Extent(ceil_div(self.length, depth), ceil_div(self.total, depth), self.block // depth)
 
 
 def at_most(count: Index, limit: int) -> int:
@@ -87,7 +88,7 @@ class Packer:
         """Stores vectors of words that run along K. The last one of a row is filled with zeros."""
         code, lanes, depth = self.code, self.arithmetic.lanes, self.arithmetic.depth
         if source.is_row_major:
-            with code.loop(xs.count) as x:
+            with code.loop(xs.length) as x:
                 for k, count in ks.tiles(code, lanes * depth):
                     place(x, k // depth).store(self.along(source[x, k], count, side))
             return
@@ -103,7 +104,7 @@ class Packer:
     def pack_across_x(
         self, source: Matrix, xs: Extent, ks: Extent, side: Side, place: Place, lanes: int = 0
     ) -> None:
-        """Stores vectors that hold one word from each x. It may write up to a vector's worth of words past K."""
+        """Stores vectors that hold one word from each x. It may write a vector's worth of words past K."""
         code, depth = self.code, self.arithmetic.depth
         if not source.is_row_major:
             for k, valid in ks.tiles(code, depth):

@@ -148,9 +148,9 @@ class TileProduct(MicroKernel):
 
     def pack_block(self, b: Matrix, columns: Extent, ks: Extent) -> None:
         code, panels = self.code, self._panels
-        with code.when(ks.count % self.k_step > 0), code.loop(columns.count, step=SIDE) as column:
+        with code.when(ks.length % self.k_step > 0), code.loop(columns.length, step=SIDE) as column:
             for word in range(SIDE):  # what packing leaves of the last tile could be NaN
-                panels.place(column, ks.count // self.k_step * SIDE + word).store(
+                panels.place(column, ks.length // self.k_step * SIDE + word).store(
                     Vec.full(code, "int32", SIDE)
                 )
         panels.pack(b, columns, ks)
@@ -173,7 +173,7 @@ class TileProduct(MicroKernel):
             return a
         strip = self._strip.pack_rows(a, rows, ks)
         if self._passes == 2:  # below the strip, a copy with each word's halves exchanged
-            with self.code.loop(rows) as i, self.code.loop(ks.count, step=SIDE) as word:
+            with self.code.loop(rows) as i, self.code.loop(ks.length, step=SIDE) as word:
                 words = strip[i, word].load(SIDE)
                 strip[self.mr + i, word].store(words.apply("fshl", words, 16))
         return strip
@@ -190,7 +190,7 @@ class TileProduct(MicroKernel):
 
         # Tile registers are not renamed, so each load comes just before its first use. That puts the
         # most products between it and the last use of the same register, and the two overlap.
-        with self.code.loop(ceil_div(ks.count, self.arithmetic.depth), step=SIDE) as word:
+        with self.code.loop(ceil_div(ks.length, self.arithmetic.depth), step=SIDE) as word:
             for plane in range(self._passes):
                 for i in rows:
                     tiles.load(a_registers[i], strip.at(plane * self.mr + i * SIDE, word * elements_a_word))
