@@ -7,6 +7,7 @@ All offsets are constants, so transposes and padding cost nothing more than diff
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from gemmtune.codegen import Index, Pointer, Vec, ceil_div
 from gemmtune.codegen.function import LINE_BYTES
@@ -98,7 +99,7 @@ class Tiny(NativeTemplate):
     name = "tiny"
     handles = frozenset({"epilogue", "padded"})
     arithmetics = (Arithmetic,)
-    knobs = {
+    knobs: ClassVar[Mapping[str, tuple]] = {
         "group": (1, 2, 4, 8, 16),  # matrices
         "fill": ("lanes", "rows", "row"),  # a vector takes all the results that fit, whole rows, or one row
         "prefetch_bytes": (0, 512, 1024, 2048, 4096),
