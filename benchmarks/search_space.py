@@ -80,7 +80,7 @@ def main() -> None:
 
     opener = gzip.open if options.output.suffix == ".gz" else open
     with closing(Rig(target, compilers=1)) as rig, opener(options.output, "wt", newline="") as file:
-        rig.start()
+        rig.start(problem)
         rig.open(problem, "warm")
         if isinstance(anchor := rig.build(template, template.default()).result().result, Failure):
             raise anchor

@@ -15,7 +15,7 @@ Point = tuple[int, ...]
 #: The value of a knob in a config that lacks it.
 ABSENT = "<absent>"
 #: How far apart neighbouring numbers lie, and the bounds on a whole axis. Two names lie 1 apart.
-STEP, MIN_SPAN, MAX_SPAN = 0.45, 0.9, 2.25
+STEP, MIN_SPAN, MAX_SPAN = 1 / 3, 1.0, 2.5
 #: Past this many names on one axis, some share a coordinate.
 MAX_CATEGORIES = 32
 #: The sizes whose products and ratios the models see. The pairs grow as its square.
