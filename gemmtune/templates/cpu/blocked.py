@@ -49,8 +49,9 @@ class Blocked(NestedTemplate):
     def choices(self) -> Mapping[str, tuple[Value, ...]]:
         return {
             **self.knobs,
-            **self.nest_choices(least_nc=32, least_kc=64),
+            **self.nest_choices(least_nc=64, least_kc=128),
             "arithmetic": tuple(self.usable)[:2],
+            "pack_a": FLAG if self._fastest.reads_words else (True,),
         }
 
     def guesses(self) -> Iterator[Config]:

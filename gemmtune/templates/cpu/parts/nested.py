@@ -86,14 +86,16 @@ class NestedTemplate(NativeTemplate):
         }
 
     def nest_choices(self, least_nc: int, least_kc: int) -> dict[str, tuple]:
-        problem = self.problem
-        longest = max(bounds(problem.m).hi, bounds(problem.n).hi)
+        """Few values that would emit the same kernel, since each costs the search a proposal."""
+        problem, view = self.problem, self.views[self.default()["swap"]]
         kcs = blocks_for(problem.k, least_kc)
+        has_tall_blocks = len(kcs) > 1 and bounds(view.m).hi > 256  # MC only bounds the sums between K blocks
+        splits_evenly = typical(problem.batch) >= 64 * self.target.threads or self.target.threads == 1
         return {
-            "mc": tuple(mc for mc in NEST_KNOBS["mc"] if mc == 512 or (len(kcs) > 1 and mc < 2 * longest)),
-            "nc": tuple(sorted({*blocks_for(problem.m, least_nc), *blocks_for(problem.n, least_nc)})),
+            "mc": NEST_KNOBS["mc"] if has_tall_blocks else (512,),
+            "nc": blocks_for(view.n, least_nc),
             "kc": kcs,
-            "split": ("m",) if typical(problem.batch) >= 64 * self.target.threads else NEST_KNOBS["split"],
+            "split": ("m",) if splits_evenly else NEST_KNOBS["split"],
             "threaded": FLAG
             if self.target.threads > 1 and problem.flops + 16 * problem.nbytes < 2e7
             else (True,),
