@@ -67,7 +67,17 @@ def run_stage(commands: dict[str, list[str]], folder: Path, deadline: float) -> 
 
 
 def pytest_command(selection: str) -> list[str]:
-    return [sys.executable, "-m", "pytest", "tests/cuda", "-q", "-pno:cacheprovider", "-mgpu", "-k", selection]
+    return [
+        sys.executable,
+        "-m",
+        "pytest",
+        "tests/cuda",
+        "-q",
+        "-pno:cacheprovider",
+        "-mgpu",
+        "-k",
+        selection,
+    ]
 
 
 def test_commands(families: list[str]) -> dict[str, list[str]]:
@@ -80,7 +90,14 @@ def test_commands(families: list[str]) -> dict[str, list[str]]:
 
 def sanitizer_commands(sanitizer: str, families: list[str]) -> dict[str, list[str]]:
     return {
-        f"{tool}-{family}": [sanitizer, "--tool", tool, "--error-exitcode", "9", *pytest_command(f"sampled and {family}")]
+        f"{tool}-{family}": [
+            sanitizer,
+            "--tool",
+            tool,
+            "--error-exitcode",
+            "9",
+            *pytest_command(f"sampled and {family}"),
+        ]
         for tool in ("memcheck", "racecheck")
         for family in families
     }
@@ -109,7 +126,10 @@ def flops_a_second(target: Target, dtype: str, allow_tf32: bool) -> float:
 
 def roofline_seconds(problem: Problem, target: Target) -> float:
     dtype = "int8" if dtypes.is_integer(problem.dtype) else problem.dtype
-    return max(problem.nbytes / bytes_a_second(target), problem.flops / flops_a_second(target, dtype, problem.allow_tf32))
+    return max(
+        problem.nbytes / bytes_a_second(target),
+        problem.flops / flops_a_second(target, dtype, problem.allow_tf32),
+    )
 
 
 def generated_over_cublas(shape: Shape) -> float | None:
@@ -149,7 +169,14 @@ def print_table(shapes: list[Shape], target: Target, deadline: float) -> list[st
                 continue
             rates = (row.get(column) for column in ("gflops", "cublas_gflops", "torch_gflops"))
             times_us = [rate and problem.flops / rate / 1e3 for rate in rates]
-            line(name, row["template"], *times_us, 1e6 * roofline_seconds(problem, target), row["speedup"], generated_over_cublas(shape))
+            line(
+                name,
+                row["template"],
+                *times_us,
+                1e6 * roofline_seconds(problem, target),
+                row["speedup"],
+                generated_over_cublas(shape),
+            )
             speedups += [row["speedup"]] * bool(row["speedup"] and shape is not HOST_TIME)
     if speedups:
         print(f"Geometric mean {statistics.geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x")
@@ -158,7 +185,9 @@ def print_table(shapes: list[Shape], target: Target, deadline: float) -> list[st
 
 def main() -> int:
     started, families = time.monotonic(), sorted(template_classes("cuda"))
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("shapes", type=Path, help="a shape list without ranges")
     parser.add_argument("--minutes", type=float, default=10, help="for the whole run")
     parser.add_argument("--trials", type=int, help="at most, for each shape")
@@ -184,7 +213,9 @@ def main() -> int:
 
     seconds = 0.75 * max(ends["tuning"] - time.monotonic(), 1)  # the rest is for making operands
     tune = [sys.executable, "tune.py", str(arguments.shapes.resolve()), "--device=cuda"]
-    tune += [f"--seconds={seconds / len(shapes):.2f}"] + [f"--trials={arguments.trials}"] * bool(arguments.trials)
+    tune += [f"--seconds={seconds / len(shapes):.2f}"] + [f"--trials={arguments.trials}"] * bool(
+        arguments.trials
+    )
     failed += run_stage({"tune": tune}, folder, ends["tuning"])
     failed += print_table(shapes, target, ends["table"])
     if failed:

@@ -26,8 +26,6 @@ class CupyArrays(Arrays):
 
     def __init__(self) -> None:
         self.routes: dict[tuple, Run] = {}
-        #: Called with each new route, it gives the one to take in its place. Captures hook in here.
-        self.watcher: Callable[[Direct], Any] | None = None
         self._kernels: dict[int, Kernels] = {}
         # A CUDA graph may be replayed at any later time, and holds no reference to what it uses.
         self._kept_kernels: dict[tuple[int, str], Kernel] = {}
@@ -64,7 +62,7 @@ class CupyArrays(Arrays):
             self.routes[key] = run
         return run(a, b, out, bias, alpha, beta)
 
-    def choice(self, a: Any, b: Any, out: Any, bias: Any, *rest: Any) -> Choice | None:  # type: ignore[override]
+    def choice(self, a: Any, b: Any, out: Any, bias: Any, *rest: Any) -> Choice | None:
         with a.device:
             return super().choice(a, b, out, bias, *rest)
 
@@ -93,11 +91,8 @@ class CupyArrays(Arrays):
 
     def _runner(self, route: Direct | Detour, a: Array, b: Array, out: Any, bias: Any) -> Run:
         """A route, with what depends on the arrays' addresses put before it."""
-        if isinstance(route, Detour):
-            run = self._with_kept_memory(route)
-        else:
-            run = self._straight(route, self.watcher(route) if self.watcher else None)
-        if out is None:
+        run = self._with_kept_memory(route) if isinstance(route, Detour) else self._straight(route)
+        if out is None or not out.size:
             return run
 
         # CuPy's own test misses an overlap between arrays that wrap foreign memory separately.
@@ -112,9 +107,9 @@ class CupyArrays(Arrays):
                     return apart(a, b, out, bias, alpha, beta)
             return run(a, b, out, bias, alpha, beta)
 
-        return unless_overlapping if out.size else run
+        return unless_overlapping
 
-    def _straight(self, route: Direct, watched: Run | None) -> Run:
+    def _straight(self, route: Direct) -> Run:
         """Launches read only addresses, so they need none of the views that `Direct` makes."""
         call, launch = route.call, route.launch
         shape, dtype, is_integer = call.sizes.result, call.dtype, call.dtype.kind == "i"
@@ -123,14 +118,12 @@ class CupyArrays(Arrays):
         def run(a: Array, b: Array, out: Any, bias: Any, alpha: Any, beta: Any) -> Array:
             if is_integer:
                 alpha, beta = call.scalars(alpha, beta)
+            result = cupy.ndarray(shape, dtype) if out is None else out
             try:
-                if watched:
-                    return watched(a, b, out, bias, alpha, beta)
-                result = cupy.ndarray(shape, dtype) if out is None else out
                 launch(a, b, result, bias, alpha, beta)
             except Misfit as misfit:  # such as a view that starts one element in
                 library[:] = library or [self._by_library(route, a, str(misfit))]
-                return library[0](a, b, out, bias, alpha, beta)
+                library[0].launch(a, b, result, bias, alpha, beta)
             return result
 
         return run

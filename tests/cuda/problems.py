@@ -41,7 +41,7 @@ def draw(rng, types, transposes):
     return rng.choice((_dense, _dense, _padded, _strided, _with_spans))(rng, problem)
 
 
-def cases(family, target, count=len(TYPES)):
+def cases(family, target, count=12):
     """Templates of one family with legal configs, through each of its types and all four transposes."""
     rng, made = random.Random(family), 0
     for _ in range(100 * ROUNDS):

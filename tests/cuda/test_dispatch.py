@@ -28,9 +28,18 @@ def record(gpu, db):
         template = gpu.template(family, problem.lowered()[0])
         config = config(template) if config else template.default()
         digest, compiler = template.emit(config).digest, backend.compiler_version()
-        winner = Winner(template=family, config=config, seconds=1e-6, baseline_seconds=2e-6, digest=digest, compiler=compiler)
+        winner = Winner(
+            template=family,
+            config=config,
+            seconds=1e-6,
+            baseline_seconds=2e-6,
+            digest=digest,
+            compiler=compiler,
+        )
         with Store(db) as records:
-            records.set_winner(Workload(problem=problem, target=target or template.target), replace(winner, **changes))
+            records.set_winner(
+                Workload(problem=problem, target=target or template.target), replace(winner, **changes)
+            )
         gemmtune.reload()
 
     return store
@@ -51,7 +60,15 @@ def described(plan):
 
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),
-    [((5,), (5,)), ((5,), (2, 5, 3)), ((2, 4, 5), (5,)), ((2, 1, 4, 5), (3, 5, 2)), ((2, 1, 2, 1, 3, 4), (2, 1, 2, 4, 3)), ((2, 4, 0), (2, 0, 5)), ((0, 4, 3), (3, 5))],
+    [
+        ((5,), (5,)),
+        ((5,), (2, 5, 3)),
+        ((2, 4, 5), (5,)),
+        ((2, 1, 4, 5), (3, 5, 2)),
+        ((2, 1, 2, 1, 3, 4), (2, 1, 2, 4, 3)),
+        ((2, 4, 0), (2, 0, 5)),
+        ((0, 4, 3), (3, 5)),
+    ],
 )
 def test_shapes_mean_what_they_do_in_numpy(gpu, record, a_shape, b_shape):
     (x, a), (y, b) = both(gpu, *a_shape), both(gpu, *b_shape)
@@ -65,7 +82,10 @@ def test_views_and_outputs_that_no_kernel_walks(gpu, record):
     (x, a), (y, b) = both(gpu, 2, 32, 64), both(gpu, 2, 32, 32)
     for view in (np.s_[..., ::2], np.s_[::-1, ::-1, :32], np.s_[..., 1:33]):
         np.testing.assert_array_equal(gemmtune.matmul(a[view], b).get(), x[view] @ y)
-    for out in (gpu.cupy.empty((32, 32, 2), "float32").transpose(), gpu.cupy.empty((2, 32, 32), "float32")[:, ::-1, ::-1]):
+    for out in (
+        gpu.cupy.empty((32, 32, 2), "float32").transpose(),
+        gpu.cupy.empty((2, 32, 32), "float32")[:, ::-1, ::-1],
+    ):
         assert gemmtune.matmul(b, b, out=out) is out
         np.testing.assert_array_equal(out.get(), y @ y)
 
@@ -95,14 +115,22 @@ def test_a_generated_kernel_runs_only_where_it_was_checked(gpu, record):
     record("tiled", SQUARE)
     (_, a), (_, more), (_, wide) = both(gpu, 2, 32, 32), both(gpu, 3, 32, 32), both(gpu, 2, 32, 36)
     assert described(gemmtune.plan(a, a)) == ("tiled", "exact")
-    for x, y, keywords in ((more, more, {}), (a, wide, {}), (a, wide[..., :32], {}), (a, a, {"transpose_b": True}), (a, a, {"alpha": 2})):
+    for x, y, keywords in (
+        (more, more, {}),
+        (a, wide, {}),
+        (a, wide[..., :32], {}),
+        (a, a, {"transpose_b": True}),
+        (a, a, {"alpha": 2}),
+    ):
         assert described(gemmtune.plan(x, y, **keywords)) == ("cublas", "default")
 
 
 @pytest.mark.filterwarnings("ignore::gemmtune.GemmtuneWarning")
 @pytest.mark.parametrize("change", ["source", "gpu"])
 def test_a_record_of_another_kernel_or_gpu_is_not_run(gpu, record, change):
-    changes = {"digest": "0" * 32} if change == "source" else {"target": replace(backend.probe(), arch="sm_61")}
+    changes = (
+        {"digest": "0" * 32} if change == "source" else {"target": replace(backend.probe(), arch="sm_61")}
+    )
     record("tiled", SQUARE, **changes)
     _, a = both(gpu, 2, 32, 32)
     assert gemmtune.plan(a, a).template == "cublas"
@@ -133,7 +161,9 @@ def test_one_range_record_serves_a_growing_cache(gpu, record):
 def test_a_call_can_be_captured_and_replayed_after_a_reload(gpu, record, route):
     problem = Problem(m=2, n=16, k=2048, epilogue=Epilogue(bias="float32", activation="relu"))
     if route == "split":
-        record("skinny", problem, config=lambda template: next(x for x in template.starts() if x["split_k"] > 1))
+        record(
+            "skinny", problem, config=lambda template: next(x for x in template.starts() if x["split_k"] > 1)
+        )
     step = 2 if route == "detour" else 1
     (x, wide), (y, b), (z, bias) = both(gpu, 2, 2048 * step), both(gpu, 2048, 16), both(gpu, 16)
     a, out, stream = wide[:, ::step], gpu.cupy.empty((2, 16), "float32"), gpu.cupy.cuda.Stream()

@@ -28,13 +28,31 @@ def test_layouts_and_descriptors_agree_with_cute(tmp_path):
 MMA = (
     "tensor_core",
     Problem(m=40, n=40, k=136, dtype="float16"),
-    {"warp_m": 32, "warp_n": 32, "warps_m": 2, "warps_n": 2, "k_bytes": 64, "stages": 3, "split_k": 1, "group_m": 1},
+    {
+        "warp_m": 32,
+        "warp_n": 32,
+        "warps_m": 2,
+        "warps_n": 2,
+        "k_bytes": 64,
+        "stages": 3,
+        "split_k": 1,
+        "group_m": 1,
+    },
 )
 ODD_MMA = ("tensor_core", replace(MMA[1], n=41, k=135), MMA[2])
 WGMMA = (
     "hopper",
     Problem(batch=3, m=64, n=128, k=256, dtype="bfloat16"),
-    {"block_m": 64, "block_n": 128, "warpgroups": 1, "stages": 2, "residents": 1, "store_n": 64, "bulk_store": True, "group_m": 1},
+    {
+        "block_m": 64,
+        "block_n": 128,
+        "warpgroups": 1,
+        "stages": 2,
+        "residents": 1,
+        "store_n": 64,
+        "bulk_store": True,
+        "group_m": 1,
+    },
 )
 
 #: The kernel, a piece of its source, what takes its place, and the complaint.
@@ -46,8 +64,18 @@ BUGS = {
     "a row stored past the edge": (MMA, "run < runs &&", "run <= runs &&", "outside"),
     "a misaligned chunk": (ODD_MMA, "u32(u64(from)) & (CHUNK - ALIGN)", "0", "misaligned"),
     "a stage released early": (WGMMA, "wait_products<1>();", "", "wrong"),
-    "a stage never released": (WGMMA, "wait_products<0>();\n    release(previous);", "wait_products<0>();", "deadlock"),
-    "no wait for the copy engine": (WGMMA, "barrier_wait(&shared.full[cursor.stage], cursor.parity);", "", "wrong|deadlock|arrivals"),
+    "a stage never released": (
+        WGMMA,
+        "wait_products<0>();\n    release(previous);",
+        "wait_products<0>();",
+        "deadlock",
+    ),
+    "no wait for the copy engine": (
+        WGMMA,
+        "barrier_wait(&shared.full[cursor.stage], cursor.parity);",
+        "",
+        "wrong|deadlock|arrivals",
+    ),
     "staging reused early": (WGMMA, "wait_bulk_stores();\n    __syncwarp();", ";\n__syncwarp();", "wrong"),
     "a wrong descriptor": (WGMMA, "K_MAJOR ? CHUNK : BOX_BYTES", "CHUNK", "wrong"),
 }

@@ -28,7 +28,11 @@ def parameters(function):
 def compare(ours, theirs, path):
     """Yields the path of each function whose parameters could be compared."""
     for name, member in vars(ours).items():
-        if name.startswith("_") or not getattr(member, "__module__", "").startswith(fake.__name__) or name == "Memory":
+        if (
+            name.startswith("_")
+            or not getattr(member, "__module__", "").startswith(fake.__name__)
+            or name == "Memory"
+        ):
             continue
         member, original = getattr(ours, name), getattr(theirs, name)
         if inspect.isclass(member):
@@ -48,8 +52,19 @@ def test_the_stand_in_has_cupys_names_and_parameters():
     assert cupy.cuda.function.CPointer(2**47).ptr == 2**47
 
 
+def test_what_only_rocm_calls_is_in_cupy():
+    import cupy
+
+    gemm = libcublas.SIGNATURES["cublasGemmStridedBatchedEx_64"]
+    assert len(parameters(cupy.cuda.cublas.gemmStridedBatchedEx)) == len(gemm)
+    assert issubclass(cupy.cuda.cublas.CUBLASError, RuntimeError) and callable(cupy.cuda.get_cublas_handle)
+    assert callable(cupy.RawModule(code="", options=()).get_function)
+
+
 def test_cublas_is_declared_as_its_header_declares_it():
-    header = "".join((packages.toolkit() / "include" / name).read_text() for name in ("cublas_api.h", "library_types.h"))
+    header = "".join(
+        (packages.toolkit() / "include" / name).read_text() for name in ("cublas_api.h", "library_types.h")
+    )
 
     def value(name):
         return int(re.search(rf"\b{name}\s*=\s*(-?\d+)", header)[1])
@@ -86,5 +101,7 @@ def test_probe_says_what_is_missing(monkeypatch, status, driver, message):
 
 def test_without_cupy_the_command_says_how_to_get_it(db):
     script = "import sys; sys.modules['cupy'] = None; from gemmtune.cli import main; main()"
-    done = subprocess.run([sys.executable, "-c", script, "tune", "2x4x4x4", "--device=cuda"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, "tune", "2x4x4x4", "--device=cuda"], capture_output=True, text=True
+    )
     assert done.returncode and "gemmtune[cuda]" in done.stderr and "Traceback" not in done.stderr

@@ -24,7 +24,9 @@ HOMES = {
 
 def filled(problem, a=1, b=1):
     batch, m, n, k = problem.sizes
-    return np.full((batch, m, k), a, dtypes.to_numpy(problem.dtype)), np.full((batch, k, n), b, dtypes.to_numpy(problem.b_dtype))
+    return np.full((batch, m, k), a, dtypes.to_numpy(problem.dtype)), np.full(
+        (batch, k, n), b, dtypes.to_numpy(problem.b_dtype)
+    )
 
 
 @pytest.mark.parametrize("family", ["cublas", "tensor_core", "hopper", "skinny"])
@@ -35,7 +37,9 @@ def test_long_sums_are_not_kept_in_16_bits(gpu, family):
 
 @pytest.mark.parametrize("family", ["tensor_core", "skinny"])
 def test_split_sums_are_rounded_once_and_always_alike(gpu, family):
-    template = gpu.template(family, Problem(m=3, n=13, k=4001, dtype="float16", epilogue=Epilogue(True, True, "float32", "silu")))
+    template = gpu.template(
+        family, Problem(m=3, n=13, k=4001, dtype="float16", epilogue=Epilogue(True, True, "float32", "silu"))
+    )
     config = next(config for config in template.starts() if config["split_k"] > 1)
     gpu.check(template, config, reals=True)
     gpu.check(template, config)
@@ -85,9 +89,15 @@ def test_offsets_past_2_to_the_31_elements(gpu, family):
     memory = gpu.cupy.empty(far + 2**14, problem.dtype)
 
     def view(start, shape, strides):
-        return gpu.cupy.lib.stride_tricks.as_strided(memory[start:], shape, [x * memory.itemsize for x in strides])
+        return gpu.cupy.lib.stride_tricks.as_strided(
+            memory[start:], shape, [x * memory.itemsize for x in strides]
+        )
 
-    a, b, out = view(0, (2, m, k), (2 * k, lda, 1)), view(2048, (2, k, n), (far, n, 1)), view(4096, (2, m, n), (far, n, 1))
+    a, b, out = (
+        view(0, (2, m, k), (2 * k, lda, 1)),
+        view(2048, (2, k, n), (far, n, 1)),
+        view(4096, (2, m, n), (far, n, 1)),
+    )
     rng = np.random.default_rng(0)
     x, y = (rng.integers(-3, 4, operand.shape).astype(problem.dtype) for operand in (a, b))
     a[...], b[...] = gpu.cupy.array(x), gpu.cupy.array(y)
@@ -139,7 +149,11 @@ def test_tensor_maps_take_no_negative_stride(emulated):
     template = emulated.template("hopper", replace(HOMES["hopper"], m=Span(17, 64)))
     geometry = HOMES["hopper"].geometry()
     (level,) = geometry.levels
-    for wrong in (geometry._replace(a_row=-16), geometry._replace(a_row=0), geometry._replace(levels=(level._replace(a=-level.a),))):
+    for wrong in (
+        geometry._replace(a_row=-16),
+        geometry._replace(a_row=0),
+        geometry._replace(levels=(level._replace(a=-level.a),)),
+    ):
         with pytest.raises(Misfit):
             emulated.launcher(template, template.default(), wrong)
 
@@ -154,7 +168,10 @@ def test_tensor_maps_take_no_negative_stride(emulated):
         ({"epilogue": Epilogue(bias="float16")}, ["cublas", "finish"]),
         ({"ldb": 0}, ["pack_b", "cublas"]),
         ({"dtype": "int8", "b_dtype": "", "out_dtype": ""}, ["cublas"]),
-        ({"dtype": "int8", "b_dtype": "", "out_dtype": "", "lda": -16}, ["pack_a", "pack_b", "cublas", "finish_widened"]),
+        (
+            {"dtype": "int8", "b_dtype": "", "out_dtype": "", "lda": -16},
+            ["pack_a", "pack_b", "cublas", "finish_widened"],
+        ),
     ],
 )
 def test_cublas_copies_only_what_it_must(emulated, changes, launches):

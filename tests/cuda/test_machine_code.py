@@ -11,7 +11,7 @@ from gemmtune.backends.cuda.compiler import compile_source
 from gemmtune.errors import CompileError
 from gemmtune.problem import ANY, Epilogue, Problem
 from gemmtune.shapes import read_shapes
-from gemmtune.templates import template_classes, templates_for
+from gemmtune.templates import templates_for
 from tests.cuda import emulator, packages
 from tests.cuda.devices import A100, GENERATED, H100, default_program
 from tests.cuda.problems import cases
@@ -32,7 +32,13 @@ def matrix_instruction(family, problem):
     if family == "hopper":
         return "HGMMA"
     if family == "tensor_core":
-        return {"float32": "HMMA.1688.F32.TF32", "bfloat16": "HMMA.16816.F32.BF16", "float16": "HMMA.16816.F32 ", "int8": "IMMA.16832.S8.S8", "uint8": "IMMA.16832.U8.S8"}[problem.dtype]
+        return {
+            "float32": "HMMA.1688.F32.TF32",
+            "bfloat16": "HMMA.16816.F32.BF16",
+            "float16": "HMMA.16816.F32 ",
+            "int8": "IMMA.16832.S8.S8",
+            "uint8": "IMMA.16832.U8.S8",
+        }[problem.dtype]
     if "int8" in problem.dtype:
         return "IDP.4A" if family == "tiled" else "IMAD"
     return "DFMA" if problem.dtype in ("float64", "complex128") else "FFMA"
@@ -53,10 +59,18 @@ def test_sampled_configs_hold_the_intended_instruction(family, target, tmp_path)
     [
         ("tiled", Problem(m=512, n=512, k=512), ["LDGSTS.E.BYPASS.LTC128B.128", "LDS.128", "STG.E.128"]),
         ("tiled", Problem(m=512, n=512, k=512, dtype="uint8"), ["IDP.4A.U8.S8"]),
-        ("tensor_core", Problem(m=197, n=197, k=197, dtype="float16"), ["LDG.E.128", "LDSM.16.MT88", "STG.E.128"]),
+        (
+            "tensor_core",
+            Problem(m=197, n=197, k=197, dtype="float16"),
+            ["LDG.E.128", "LDSM.16.MT88", "STG.E.128"],
+        ),
         ("tensor_core", Problem(m=512, n=512, k=512, dtype="uint8"), ["IMMA.16832.U8.S8", "LDSM.16.MT88"]),
         ("tensor_core", Problem(m=512, n=512, k=512, allow_tf32=True), ["HMMA.1688.F32.TF32"]),
-        ("hopper", Problem(batch=8, m=2048, n=2048, k=2048, dtype="bfloat16"), ["HGMMA.64x256x16.F32.BF16", "UTMALDG.5D", "UBLKCP"]),
+        (
+            "hopper",
+            Problem(batch=8, m=2048, n=2048, k=2048, dtype="bfloat16"),
+            ["HGMMA.64x256x16.F32.BF16", "UTMALDG.5D", "UBLKCP"],
+        ),
         ("tiny", Problem(batch=999, m=3, n=3, k=3), ["LDGSTS.E.BYPASS.LTC128B.128", "STG.E.128"]),
         ("skinny", Problem(m=2, n=1001, k=1001, dtype="bfloat16"), ["LDG.E.128"]),
     ],

@@ -15,7 +15,7 @@ from tests.cuda.devices import A100, default_program
 @pytest.mark.parametrize("dtype", ["complex64", "int8"])
 def test_tiled_compiles_for_rocm(dtype, tmp_path):
     mi200 = replace(A100, arch="gfx90a", l1_bytes=65536)
-    problem = Problem(m=100, n=70, k=33, dtype=dtype, epilogue=Epilogue(alpha=True, beta=True))
+    problem = Problem(batch=999, m=250, n=250, k=33, dtype=dtype, epilogue=Epilogue(alpha=True, beta=True))
     source = tmp_path / "gemm.hip"
     source.write_text("#include <hip/hip_runtime.h>\n" + default_program("tiled", problem, mi200).source)
     command = ["hipcc", "-std=c++17", "--offload-arch=gfx90a", "--cuda-device-only", "-S", source, "-o-"]

@@ -149,7 +149,11 @@ class _Product:
         sum_dtype = dtypes.accumulator(types[0])
         allow_tf32 = problem.allow_tf32 and problem.dtype in ("float32", "complex64")
         self._batch_and_type = max(extents), libcublas.compute_type(sum_dtype, allow_tf32)
-        part = {"int32": ctypes.c_int32, "float32": ctypes.c_float, "complex64": ctypes.c_float}
+        part: dict[str, Any] = {
+            "int32": ctypes.c_int32,
+            "float32": ctypes.c_float,
+            "complex64": ctypes.c_float,
+        }
         self._scalars = (
             part.get(sum_dtype, ctypes.c_double) * 4
         )  # alpha and beta, each with an imaginary part

@@ -97,7 +97,7 @@ def clock(calls: Sequence[Callable[[], object]], repeats: int) -> float:
             for call in calls:
                 call()
 
-    stream = cupy.cuda.Stream()  # it waits for the default stream, where the operands were made
+    stream, filler, filler_bytes = _timing_kit(cupy.cuda, cupy.cuda.runtime.getDevice())
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     with stream:
         replay = issue
@@ -109,9 +109,17 @@ def clock(calls: Sequence[Callable[[], object]], repeats: int) -> float:
                 graph = stream.end_capture()
             graph.upload()
             replay = graph.launch
-        replay()  # keeps the device busy while the host queues the one that is timed
+        # This empties L2, and keeps the device busy while the host queues what is timed.
+        cupy.cuda.runtime.memsetAsync(filler.ptr, 0, filler_bytes, stream.ptr)
         start.record()
         replay()
         end.record()
     end.synchronize()
     return float(cupy.cuda.get_elapsed_time(start, end)) / 1000 / (repeats * len(calls))
+
+
+@functools.cache
+def _timing_kit(cuda: Any, ordinal: int) -> tuple[Any, Any, int]:
+    """A stream, which waits for the default one where operands are made, and memory that fills L2 twice."""
+    nbytes = 2 * _describe(cuda.runtime, ordinal).l2_bytes
+    return cuda.Stream(), cuda.alloc(nbytes), nbytes

@@ -45,7 +45,7 @@ SIGNATURES = {
 _this_thread = threading.local()
 
 
-class Unsupported(GemmtuneError):
+class Unsupported(RuntimeError):
     """cuBLAS has no kernel for these types with these sizes or this alignment."""
 
 
@@ -116,6 +116,6 @@ def _library() -> ctypes.CDLL:
 
 def _check(status: int) -> None:
     if status:
-        raise (Unsupported if status == CUBLAS_STATUS_NOT_SUPPORTED else GemmtuneError)(
+        raise (Unsupported if status == CUBLAS_STATUS_NOT_SUPPORTED else RuntimeError)(
             f"cuBLAS failed with status {status}"
         )

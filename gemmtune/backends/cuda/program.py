@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from gemmtune import dtypes
 from gemmtune.backends import Program
-from gemmtune.errors import GemmtuneError
 from gemmtune.geometry import Geometry, Level
 from gemmtune.problem import Problem, bounds
 
@@ -13,7 +12,7 @@ from gemmtune.problem import Problem, bounds
 MAX_BLOCKS = 2**31 - 1
 
 
-class Misfit(GemmtuneError):
+class Misfit(Exception):
     """A kernel cannot take these strides or addresses. Nothing has run."""
 
 

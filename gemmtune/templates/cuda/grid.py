@@ -130,7 +130,7 @@ class GridTemplate(Template):
             "shared_share": block.shared_bytes / self.target.l1_bytes,
             "steps": steps,
             "bytes_in_flight": residents * min(steps, max(block.stages - 1, 1)) * self._step_bytes(block),
-            "log_cycles": math.log(self._cycles(block)),
+            "log_cycles": math.log(self.cycles(block)),
         }
 
     @functools.cached_property
@@ -160,7 +160,7 @@ class GridTemplate(Template):
         )
 
     def staging_pitch_bytes(self, columns: int, splits: int = 1) -> int:
-        """A row of results in shared memory, with room to be skewed and to keep eight rows in different banks."""
+        """A staged row of results, with room to be skewed and to keep eight rows in different banks."""
         itemsize = self.sum_bytes if splits > 1 else dtypes.ITEMSIZE[self.problem.out_dtype]
         return columns * itemsize + min(8 * itemsize, 2 * CHUNK_BYTES)
 
@@ -189,13 +189,13 @@ class GridTemplate(Template):
     @functools.cached_property
     def _ranked(self) -> list[Config]:
         blocks = ((self.block(config), config) for config in self.shortlist())
-        costs = [(self._cycles(block), config) for block, config in blocks if block and self._fits(block)]
+        costs = [(self.cycles(block), config) for block, config in blocks if block and self._fits(block)]
         return [config for _, config in sorted(costs, key=lambda pair: pair[0])[:_GUESSES]]
 
     def _step_bytes(self, block: Block) -> int:
         return block.tile.matrices * (block.tile.rows + block.tile.columns) * block.depth * self.itemsize
 
-    def _cycles(self, block: Block) -> float:
+    def cycles(self, block: Block) -> float:
         """Arithmetic and traffic on the busiest multiprocessor, and the latency that nothing hides."""
         batch, m, n, k = self.typical_sizes
         tile = block.tile

@@ -30,7 +30,8 @@ template <bool K_MAJOR, int BOXES>
 DEVICE void load_boxes(u8* to, const TensorMap* map, int first, int k, const int (&level)[3], u64* full) {
   UNROLL for (int box = 0; box < BOXES; ++box) {
     const int along = first + box * BOX;
-    load_box(to + box * BOX_BYTES, map, {K_MAJOR ? k : along, K_MAJOR ? along : k, level[0], level[1], level[2]}, full);
+    const int corner[5] = {K_MAJOR ? k : along, K_MAJOR ? along : k, level[0], level[1], level[2]};
+    load_box(to + box * BOX_BYTES, map, corner, full);
   }
 }
 
@@ -77,7 +78,8 @@ DEVICE void store_rows(const Call& call, const Job& job, int top, const float (&
     if constexpr (BULK_STORE) fence_for_copy_engine();
     __syncwarp();
     if constexpr (!BULK_STORE) staging.flush<32>(lane);
-    else if (lane < staging.rows) store_bulk(staging.destination(lane), staging.staged(lane), staging.columns * sizeof(C));
+    else if (lane < staging.rows)
+      store_bulk(staging.destination(lane), staging.staged(lane), staging.columns * sizeof(C));
   }
 }
 

@@ -18,14 +18,15 @@ from gemmtune.templates.cuda.grid import (
 BOX = 64
 _BARRIER_BYTES = 8
 _OTHER_REGISTERS = 40
+_BETA_REGISTERS = 32  # for the loads of C that are in flight
 #: A quarter of a multiprocessor has this many registers for each lane, to share among its warps.
 _LANE_REGISTERS = 512
 
 
 class Hopper(GridTemplate):
     name = "hopper"
-    rate = 4096
-    knobs = {  # noqa: RUF012
+    rate = 2048
+    knobs = {
         "block_m": (64, 128, 256),
         "block_n": (64, 128, 192, 256),
         "warpgroups": (1, 2),
@@ -66,6 +67,7 @@ class Hopper(GridTemplate):
         stage_bytes = (tile.rows + tile.columns) * BOX * self.itemsize + 2 * _BARRIER_BYTES
         shared_bytes = stages * stage_bytes + 16 * warps * pitch
         registers = tile.rows * tile.columns // (WARP * warps) + _OTHER_REGISTERS
+        registers += _BETA_REGISTERS * self.problem.epilogue.beta
         fits_memory = (
             residents * (shared_bytes + RESERVED_SHARED_BYTES) <= self.target.l1_bytes + RESERVED_SHARED_BYTES
         )

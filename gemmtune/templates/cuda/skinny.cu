@@ -67,7 +67,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const Call call) {
       __syncthreads();
     }
     Pack<B, WIDTH> b[CHUNKS];
-    for_each_chunk(step, [&](int c, const B* from, int valid) { b[c] = bit_cast<Pack<B, WIDTH>>(windows[c].bytes(from, valid)); });
+    for_each_chunk(step, [&](int c, const B* from, int valid) {
+      b[c] = bit_cast<Pack<B, WIDTH>>(windows[c].bytes(from, valid));
+    });
     if (step + BLOCK_K < job.depth) for_each_chunk(step + BLOCK_K, fetch);
 
     constexpr int RUN = power_in(THREAD_K, CHUNK / sizeof(Acc));

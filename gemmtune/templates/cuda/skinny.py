@@ -14,7 +14,7 @@ _MAX_SUM_REGISTERS = 128
 
 class Skinny(GridTemplate):
     name = "skinny"
-    knobs = {  # noqa: RUF012
+    knobs = {
         "threads": (64, 128, 256),
         "lanes": (2, 4, 8, 16, 32, 64, 128),  # threads along a stored row of B
         "chunks": (1, 2, 4, 8),  # 16-byte loads in flight for a thread

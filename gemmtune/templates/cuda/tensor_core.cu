@@ -27,12 +27,15 @@ template <class Tile, bool IS_A> struct Fragment {
     } else if constexpr (SIZE == 1) {
       // Two matrices bring a lane four depths of two positions, which byte permutes then part.
       u32 pairs[4];
-      load_matrices<true>(pairs, tile + Tile::offset(k + lane / 16 * 16 + row / 2 * 4 + lane / 8 % 2 * 2 + row % 2, first));
+      const u32 d = lane / 16 * 16 + row / 2 * 4 + lane / 8 % 2 * 2 + row % 2;
+      load_matrices<true>(pairs, tile + Tile::offset(k + d, first));
       UNROLL for (int q = 0; q < 4; ++q)
         quarter[q] = __byte_perm(pairs[2 * depth_of(q)], pairs[2 * depth_of(q) + 1], half_of(q) ? 0x7531 : 0x6420);
     } else {
-      UNROLL for (int q = 0; q < 4; ++q)
-        quarter[q] = load<u32>(tile + Tile::offset(k + 4 * depth_of(q) + lane % 4, (first + 8 * half_of(q) + lane / 4) * SIZE));
+      UNROLL for (int q = 0; q < 4; ++q) {
+        const u32 d = 4 * depth_of(q) + lane % 4, along = position(half_of(q), lane / 4);
+        quarter[q] = load<u32>(tile + Tile::offset(k + d, (first + along) * SIZE));
+      }
     }
     if constexpr (SIZE == 4) UNROLL for (int q = 0; q < 4; ++q) quarter[q] = round_to_tf32(quarter[q]);
   }

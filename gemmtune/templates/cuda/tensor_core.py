@@ -10,8 +10,8 @@ from gemmtune.templates.cuda.pipelined import PipelinedTemplate
 
 class TensorCore(PipelinedTemplate):
     name = "tensor_core"
-    rate = 2048
-    knobs = {  # noqa: RUF012
+    rate = 1280
+    knobs = {
         "warp_m": (16, 32, 48, 64),
         "warp_n": (16, 32, 48, 64, 112),
         "warps_m": (1, 2, 4, 8),

@@ -10,7 +10,7 @@ from gemmtune.templates.cuda.pipelined import PipelinedTemplate
 
 class Tiled(PipelinedTemplate):
     name = "tiled"
-    knobs = {  # noqa: RUF012
+    knobs = {
         "thread_m": (1, 2, 3, 4, 6, 8),
         "thread_n": (1, 2, 3, 4, 6, 8, 16),
         "threads_m": (4, 8, 16, 32),

@@ -17,7 +17,7 @@ DEVICE void stage_out(C* to, const C* from, int count) {
   constexpr int WIDTH = CHUNK / sizeof(C);
   const int whole = count - count % WIDTH;
   _Pragma("unroll 1") for (int at = threadIdx.x * WIDTH; at < whole; at += THREADS * WIDTH)
-    store(to + at, load<Chunk>(from + at));
+    store_global(to + at, load<Chunk>(from + at));
   if (whole + threadIdx.x < count) to[whole + threadIdx.x] = from[whole + threadIdx.x];
 }
 
@@ -36,16 +36,21 @@ DEVICE void read(const T* from, i64 ld, int rows, int columns, Keep keep) {
 DEVICE void multiply(const Call& call, const Place& place, int top, C* to) {
   const int rows = inside<M, THREAD_M>(call.m() - top), n = call.n(), k = call.k();
   Acc a[THREAD_M][MAX_K], sum[THREAD_M][MAX_N] = {};
-  if constexpr (A_K_MAJOR)
-    read<THREAD_M, MAX_K, A_ALIGN>(place.a + top * call.lda(), call.lda(), rows, k, [&](int i, int d, Acc x) { a[i][d] = x; });
-  else
-    read<MAX_K, THREAD_M, M % THREAD_M == 0 ? A_ALIGN : sizeof(A)>(place.a + top, call.lda(), k, rows, [&](int d, int i, Acc x) { a[i][d] = x; });
+  if constexpr (A_K_MAJOR) {
+    const auto keep = [&](int i, int d, Acc x) { a[i][d] = x; };
+    read<THREAD_M, MAX_K, A_ALIGN>(place.a + top * call.lda(), call.lda(), rows, k, keep);
+  } else {
+    constexpr int ALIGN = M % THREAD_M == 0 ? A_ALIGN : sizeof(A);  // or a pack could cross the last row
+    read<MAX_K, THREAD_M, ALIGN>(place.a + top, call.lda(), k, rows, [&](int d, int i, Acc x) { a[i][d] = x; });
+  }
 
   const auto use = [&](int d, int j, Acc b) {
     UNROLL for (int i = 0; i < THREAD_M; ++i) sum[i][j] = multiply_add(a[i][d], b, sum[i][j]);
   };
-  if constexpr (B_K_MAJOR) read<MAX_N, MAX_K, B_ALIGN>(place.b, call.ldb(), n, k, [&](int j, int d, Acc b) { use(d, j, b); });
-  else read<MAX_K, MAX_N, B_ALIGN>(place.b, call.ldb(), k, n, use);
+  if constexpr (B_K_MAJOR)
+    read<MAX_N, MAX_K, B_ALIGN>(place.b, call.ldb(), n, k, [&](int j, int d, Acc b) { use(d, j, b); });
+  else
+    read<MAX_K, MAX_N, B_ALIGN>(place.b, call.ldb(), k, n, use);
 
   constexpr int WIDTH = power_in(MAX_N, OUT_ALIGN / sizeof(C));
   const Result result(call, place, top, 0);
@@ -54,7 +59,9 @@ DEVICE void multiply(const Call& call, const Place& place, int top, C* to) {
       if (i >= rows || j >= n) continue;
       Wide values[WIDTH];
       UNROLL for (int w = 0; w < WIDTH; ++w) values[w] = result.value(sum[i][j + w], i, j + w);
-      store(to + (top + i) * call.ldc() + j, narrow<C>(values));
+      C* row = to + (top + i) * call.ldc();
+      if constexpr (STAGE_C) store(row + j, narrow<C>(values));
+      else store_global(row + j, narrow<C>(values));
     }
 }
 

@@ -17,7 +17,7 @@ _MAX_THREAD_PRODUCTS = 512
 
 class Tiny(GridTemplate):
     name = "tiny"
-    knobs = {  # noqa: RUF012
+    knobs = {
         "matrices": (16, 32, 64, 128, 256),  # to a block
         "thread_m": (1, 2, 3, 4, 8),
         "stage_a": (False, True),  # through shared memory, or straight between registers and memory
@@ -64,7 +64,7 @@ class Tiny(GridTemplate):
             for a, b, c in (self._dense, (False, False, False)):
                 yield {"matrices": matrices, "thread_m": thread_m, "stage_a": a, "stage_b": b, "stage_c": c}
 
-    def _cycles(self, block: Block) -> float:
+    def cycles(self, block: Block) -> float:
         """All move the same bytes, so the shortlist keeps its order."""
         return self.problem.nbytes / self.target.threads / 16
 

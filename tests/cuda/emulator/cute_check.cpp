@@ -49,7 +49,8 @@ template <class Instruction> void check_ldmatrix(bool transpose) {
   for (int lane = 0; lane < 32; ++lane)
     for (int half = 0; half < 8; ++half) {
       const auto at = layouts::ldmatrix(lane, half / 2, half % 2, transpose);
-      expect("ldmatrix", typename Traits::SrcLayout{}(at.row, 16 * at.column), typename Traits::DstLayout{}(lane, 16 * half));
+      expect("ldmatrix", typename Traits::SrcLayout{}(at.row, 16 * at.column),
+             typename Traits::DstLayout{}(lane, 16 * half));
     }
 }
 
@@ -88,6 +89,7 @@ int main() {
   check_ldmatrix<SM75_U16x8_LDSM_T>(true);
   check_wgmma_sums();
   check_descriptor<GMMA::Major::K>(tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>{}, Shape<_256, _64>{}));
-  check_descriptor<GMMA::Major::MN>(tile_to_shape(GMMA::Layout_MN_SW128_Atom<half_t>{}, Shape<_256, _64>{}, Step<_2, _1>{}));
+  check_descriptor<GMMA::Major::MN>(
+      tile_to_shape(GMMA::Layout_MN_SW128_Atom<half_t>{}, Shape<_256, _64>{}, Step<_2, _1>{}));
   printf("\n%d of %d differ\n", different, compared);
 }

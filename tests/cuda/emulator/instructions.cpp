@@ -48,7 +48,9 @@ void check_global(const void* pointer, int alignment) {
   if (reinterpret_cast<uintptr_t>(pointer) % alignment) fail("misaligned access to global memory");
 }
 
-int elements_in_a_word(Type type) { return type == Type::tf32 ? 1 : type == Type::f16 || type == Type::bf16 ? 2 : 4; }
+int elements_in_a_word(Type type) {
+  return type == Type::tf32 ? 1 : type == Type::f16 || type == Type::bf16 ? 2 : 4;
+}
 
 float element(Type type, unsigned word, int i) {
   switch (type) {
@@ -165,7 +167,9 @@ void barrier_arrive(const void* address, int expected_bytes) {
   barrier.settle();
 }
 
-void barrier_wait(const void* barrier, unsigned parity) { wait_while(barrier_at(barrier).parity, parity, "an mbarrier"); }
+void barrier_wait(const void* barrier, unsigned parity) {
+  wait_while(barrier_at(barrier).parity, parity, "an mbarrier");
+}
 
 void load_box(void* to, const Map& map, const int* corner, const void* address) {
   const int bytes = 2 * map.box[0] * map.box[1];
@@ -200,7 +204,8 @@ void store_bulk(void* to, const void* from, int bytes) {
 void wait_bulk_stores() { bulk_stores[threadIdx.x].wait(0); }
 
 // Each warp of the group computes its own 16 rows.
-void wgmma(Type half, bool a_k_major, bool b_k_major, float* sum, int count, unsigned long long a, unsigned long long b, bool add) {
+void wgmma(Type half, bool a_k_major, bool b_k_major, float* sum, int count, unsigned long long a,
+           unsigned long long b, bool add) {
   if (a >> 62 != 1 || b >> 62 != 1) fail("only the 128-byte swizzle is emulated");
   const int warp = threadIdx.x / 32;
   meet("wgmma", sum, [=](void* const* lanes) {

@@ -6,11 +6,15 @@ namespace layouts {
 struct At { int row, column; };
 
 // mma.sync, with `per` elements to a register. A is 16 × 8·per; B is 8 × 8·per, with K along its columns.
-constexpr At mma_a(int lane, int reg, int i, int per) { return {lane / 4 + reg % 2 * 8, (lane % 4 + reg / 2 * 4) * per + i}; }
+constexpr At mma_a(int lane, int reg, int i, int per) {
+  return {lane / 4 + reg % 2 * 8, (lane % 4 + reg / 2 * 4) * per + i};
+}
 constexpr At mma_b(int lane, int reg, int i, int per) { return {lane / 4, (lane % 4 + reg * 4) * per + i}; }
 
 // A warp's sums, 16 rows by any multiple of 8 columns, for mma.sync and wgmma alike.
-constexpr At sums(int lane, int reg) { return {lane / 4 + reg / 2 % 2 * 8, reg / 4 * 8 + lane % 4 * 2 + reg % 2}; }
+constexpr At sums(int lane, int reg) {
+  return {lane / 4 + reg / 2 % 2 * 8, reg / 4 * 8 + lane % 4 * 2 + reg % 2};
+}
 
 // ldmatrix: half `i` of register `reg` comes from the row that lane `At::row` points at.
 constexpr At ldmatrix(int lane, int reg, int i, bool transpose) {

@@ -46,7 +46,8 @@ void** arguments;
 size_t shared_bytes;
 
 unsigned char* guarded(size_t bytes) {
-  auto* start = static_cast<unsigned char*>(mmap(nullptr, bytes + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* start = static_cast<unsigned char*>(
+      mmap(nullptr, bytes + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(start + GUARD_BYTES, bytes, PROT_READ | PROT_WRITE);
   return start + GUARD_BYTES;
 }
@@ -135,10 +136,13 @@ void fail(const char* why) {
 }
 
 unsigned char* shared_memory() { return shared_end - (shared_bytes + 15) / 16 * 16; }
-unsigned shared_address(const void* pointer) { return static_cast<const unsigned char*>(pointer) - shared_memory(); }
+unsigned shared_address(const void* pointer) {
+  return static_cast<const unsigned char*>(pointer) - shared_memory();
+}
 
 void check_shared(const void* pointer, int bytes, int alignment) {
-  if (pointer < shared_memory() || shared_address(pointer) + size_t(bytes) > shared_bytes) fail("illegal access to shared memory");
+  if (pointer < shared_memory() || shared_address(pointer) + size_t(bytes) > shared_bytes)
+    fail("illegal access to shared memory");
   if (shared_address(pointer) % alignment) fail("misaligned access to shared memory");
 }
 
@@ -162,8 +166,10 @@ void defer(std::function<void()> work) { deferred.push_back(std::move(work)); }
 extern "C" void __ubsan_handle_type_mismatch_v1(void*, void*) { fail("misaligned access"); }
 
 // Returns what went wrong, or null.
-extern "C" const char* emulate(void (*entry)(void**), void** pointers, unsigned blocks, unsigned threads, unsigned bytes, int order) {
-  kernel = entry, arguments = pointers, gridDim.x = blocks, blockDim.x = threads, shared_bytes = bytes, schedule = order;
+extern "C" const char* emulate(void (*entry)(void**), void** pointers, unsigned blocks, unsigned threads,
+                               unsigned bytes, int order) {
+  kernel = entry, arguments = pointers;
+  gridDim.x = blocks, blockDim.x = threads, shared_bytes = bytes, schedule = order;
   for (unsigned thread = 0; thread < threads; ++thread) fibers[thread] = {}, warps[thread / 32] = {};
   block = {};
   deferred.clear();

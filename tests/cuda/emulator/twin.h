@@ -25,11 +25,17 @@ inline double exp(double x) { return __builtin_exp(x); }
 inline void __syncthreads() { machine::sync_block(); }
 inline void __syncwarp() { machine::shuffle(0, 0); }
 inline unsigned __shfl_sync(unsigned, unsigned value, int lane) { return machine::shuffle(value, lane); }
-inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) { return machine::shuffle(value, threadIdx.x % 32 ^ mask); }
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) {
+  return machine::shuffle(value, threadIdx.x % 32 ^ mask);
+}
 
 inline unsigned long long joined(unsigned low, unsigned high) { return 1ULL * high << 32 | low; }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return joined(low, high) >> by % 32; }
-inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) { return joined(low, high) << (by < 32 ? by : 32) >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return joined(low, high) >> by % 32;
+}
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) {
+  return joined(low, high) << (by < 32 ? by : 32) >> 32;
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   unsigned word = 0;
@@ -60,11 +66,19 @@ template <class Half> unsigned round_pair(float low, float high) {
   return machine::round_to(type_of<Half>, low) | unsigned(machine::round_to(type_of<Half>, high)) << 16;
 }
 
-inline unsigned round_to_tf32(unsigned bits) { return (~bits & 0x7f800000) ? (bits + 0x1000) & ~0x1fffu : bits; }
+template <class P> void store_global(void* to, const P& pack) { *static_cast<P*>(to) = pack; }
 
-template <int BYTES> void copy_async(void* to, const void* from, int valid) { machine::copy_async(to, from, BYTES, valid); }
+inline unsigned round_to_tf32(unsigned bits) {
+  return (~bits & 0x7f800000) ? (bits + 0x1000) & ~0x1fffu : bits;
+}
+
+template <int BYTES> void copy_async(void* to, const void* from, int valid) {
+  machine::copy_async(to, from, BYTES, valid);
+}
 template <int PENDING> void wait_copies() { machine::wait_copies(PENDING); }
-template <bool TRANSPOSE> void load_matrices(unsigned (&to)[4], const void* row) { machine::load_matrices(to, row, TRANSPOSE); }
+template <bool TRANSPOSE> void load_matrices(unsigned (&to)[4], const void* row) {
+  machine::load_matrices(to, row, TRANSPOSE);
+}
 
 template <class Left, class Sum> void mma(Sum (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   machine::mma(type_of<Left>, sum, a, b0, b1);

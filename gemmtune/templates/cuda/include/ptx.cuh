@@ -55,6 +55,17 @@ template <class Half> DEVICE u32 round_pair(float low, float high) {
   return pair;
 }
 
+// Left to itself, the compiler often stores a chunk to global memory a word at a time.
+template <class P> DEVICE void store_global(void* to, const P& pack) {
+  if constexpr (sizeof(P) == CHUNK) {
+    const auto words = bit_cast<uint4>(pack);
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+  } else {
+    store(to, pack);
+  }
+}
+
 // Starts to copy BYTES to shared memory. Only the first `valid` are read, and the rest become zero.
 template <int BYTES> DEVICE void copy_async(void* to, const void* from, int valid) {
   if constexpr (BYTES == CHUNK)  // only this width can bypass L1
@@ -113,6 +124,8 @@ template <class Half> DEVICE u32 round_pair(float low, float high) {
   };
   return round(low) | round(high) << 16;
 }
+
+template <class P> DEVICE void store_global(void* to, const P& pack) { store(to, pack); }
 
 template <int BYTES> DEVICE void copy_async(void* to, const void* from, int valid) {
   if (valid == BYTES) return store(to, load<Pack<u8, BYTES>>(from));

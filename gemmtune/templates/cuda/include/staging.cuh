@@ -53,7 +53,8 @@ template <int ROWS, int COLUMNS> struct Staging {
     _Pragma("unroll 8") for (u32 turn = 0; turn < ceil_div(RUNS * CHUNKS, TEAM); ++turn) {
       const u32 chunk = turn * TEAM + member;
       const int run = chunk / CHUNKS, at = head(run) + chunk % CHUNKS * WIDTH;
-      if (run < runs && at + WIDTH <= length) store(destination(run) + at, load<Chunk>(staged(run) + at));
+      if (run < runs && at + WIDTH <= length)
+        store_global(destination(run) + at, load<Chunk>(staged(run) + at));
     }
 
     if (WIDTH == 1 || (ALIGNED && length % WIDTH == 0)) return;

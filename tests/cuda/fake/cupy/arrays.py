@@ -14,7 +14,7 @@ def _host(value):
 
 
 def lifted(function):
-    """A NumPy function on device arrays. What it returns is a view of an argument, or is put on the device."""
+    """A NumPy function on device arrays. It returns a view of an argument, or a new device array."""
 
     def call(*arguments, **keywords):
         result = function(*map(_host, arguments), **{name: _host(value) for name, value in keywords.items()})

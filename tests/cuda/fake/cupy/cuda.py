@@ -12,7 +12,7 @@ import numpy as np
 
 from tests.cuda import emulator
 
-#: Capability and shared memory of each device. They have two multiprocessors, so persistent blocks take turns.
+#: Capability and shared memory of each device. Each has two multiprocessors, so persistent blocks loop.
 _DEVICES = ((90, 232448), (80, 166912), (75, 65536))
 _SOURCE_FOLLOWS = b"\0source:"
 _GUARD_BYTES = 1 << 20
@@ -35,7 +35,9 @@ class Memory:
 
     def __init__(self, size):
         room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE + mmap.PAGESIZE * (not size)
-        whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE | _MAP_NORESERVE), np.uint8)
+        whole = np.frombuffer(
+            mmap.mmap(-1, room + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE | _MAP_NORESERVE), np.uint8
+        )
         for guard in (0, _GUARD_BYTES + room):
             assert _libc.mprotect(whole.ctypes.data + guard, _GUARD_BYTES, 0) == 0
         start = 0 if _state.schedule & emulator.Schedule.REVERSED or not size else (room - size) // 16 * 16
@@ -96,7 +98,7 @@ class Device(_Entered):
 
 
 class Stream(_Entered):
-    _all: list["Stream"] = []  # noqa: RUF012
+    _all: list["Stream"] = []
 
     def __init__(self, non_blocking=False):
         self.ptr, self._captured = len(self._all), None
@@ -184,6 +186,10 @@ class runtime:
         }
 
     @staticmethod
+    def memsetAsync(ptr, value, size, stream):
+        Stream._all[stream]._queue(lambda: ctypes.memset(ptr, value, size))
+
+    @staticmethod
     def mallocAsync(size, stream):
         memory = Memory(size)
         _state.async_memory[memory.ptr] = memory
@@ -218,7 +224,7 @@ class function:
             return function.Function(self, name)
 
     class Function:
-        _shared_limits: dict[int, int] = {}  # noqa: RUF012
+        _shared_limits: dict[int, int] = {}
         _numbers = itertools.count(1)
 
         def __init__(self, module, funcname):
