@@ -244,5 +244,6 @@ def _traced_plan(self: Plan, a: Any, b: Any, out: Any = None, bias: Any = None) 
 
 
 # `torch.compile` traces these instead. So a call pays for no test of whether it is being traced.
-vars(matmul)["_torchdynamo_inline"] = _traced_matmul
-vars(Plan.__call__)["_torchdynamo_inline"] = _traced_plan
+vars(Plan.__call__).update(_torchdynamo_inline=_traced_plan)
+vars(matmul).update(_torchdynamo_inline=_traced_matmul)  # where compiled code calls it
+vars(matmul).update(_torchdynamo_orig_callable=_traced_matmul, _torchdynamo_wrapper_id=id(matmul))  # itself

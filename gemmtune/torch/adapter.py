@@ -48,7 +48,7 @@ class Tensors:
         self, a: Any, b: Any, out: Any, bias: Any, alpha: Any, beta: Any, options: Options
     ) -> Choice | None:
         devices.check_tensors(a, b, out, bias)
-        given = operator.autocast(a), operator.autocast(b), out, bias
+        given = *operator.autocast(a, b, out), out, bias
         tensors = [None if x is None else x.resolve_conj().resolve_neg() for x in given]
         with devices.as_arrays(*tensors) as (adapter, arrays):
             return adapter.choice(*arrays, alpha, beta, devices.numpy_options(options))  # type: ignore[arg-type, call-arg]

@@ -9,6 +9,7 @@ the operands as they lie whenever the dispatcher would have nothing to add.
 """
 
 import contextlib
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -27,32 +28,41 @@ _OVERLOADS = ("bmm", "bmm.out", "baddbmm", "baddbmm.out", "baddbmm_")
 
 
 class _Blocks:
-    """The blocks that are open, in any thread."""
+    """The blocks that are open, in any thread.
+
+    Torch does not lock an operator's table, and a call that reads it during a kernel's removal can crash. So
+    while another thread that has multiplied is alive, the kernels stay, and only pass calls on.
+    """
 
     def __init__(self) -> None:
+        self.open = 0
         self.accelerating = 0
-        self._open = 0
+        self.callers: set[int] = set()
         self._lock = threading.Lock()
         self._library: Any = None
         self._kernels: list[Any] = []
 
     @contextlib.contextmanager
     def opened(self, accelerates: bool) -> Iterator[None]:
+        entries = native()
         with self._lock:
-            if not self._open:
-                self._install()
-            self._open += 1
+            if self._library is None:
+                self._override()
+            if entries:
+                entries.stand_in(_matmul)
+            self.open += 1
             self.accelerating += accelerates
         try:
             yield
         finally:
             with self._lock:
-                self._open -= 1
+                self.open -= 1
                 self.accelerating -= accelerates
-                if not self._open:
-                    self._remove()
+                if entries and not self.open:
+                    entries.stand_down()
+            self.restore()
 
-    def _install(self) -> None:
+    def _override(self) -> None:
         library, kernels = torch.library.Library("aten", "IMPL"), []
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Warning only once for all operators")
@@ -61,17 +71,19 @@ class _Blocks:
                     original = torch.library.get_kernel(f"aten::{overload}", device).call_boxed
                     library.impl(overload, _kernel(overload, original), device, with_keyset=True)
                     kernels.append(torch.library.get_kernel(f"aten::{overload}", device))
-        # Torch frees a kernel as it removes it, even if another thread is still inside. These references stop that.
-        self._library, self._kernels = library, self._kernels + kernels
-        if entries := native():
-            entries.stand_in(_matmul)
+        # Torch frees a kernel as it removes it, even under a call in progress, unless someone holds it.
+        self._library, self._kernels = library, kernels
 
-    def _remove(self) -> None:
-        if entries := native():
-            entries.stand_down()
-        self._library._destroy()
-        if threading.active_count() == 1:
-            self._kernels = []
+    def restore(self) -> None:
+        """Puts torch's kernels back, if no block needs ours and it is safe to."""
+        others = sys._current_frames().keys() - {threading.get_ident()}
+        if not self.callers.isdisjoint(others):
+            return
+        with self._lock:
+            if not self.open and self._library is not None:
+                self._library._destroy()
+                self._library = None
+                self.callers.clear()
 
 
 _blocks = _Blocks()
@@ -92,6 +104,10 @@ def reporting() -> contextlib.AbstractContextManager[None]:
 
 def _product(by_torch: Callable[[], Any], operator: str, *arguments: Any) -> Any:
     """The arguments are `a, b, out, addend, alpha, beta`."""
+    _blocks.callers.add(threading.get_ident())
+    if not _blocks.open:
+        _blocks.restore()
+        return by_torch()
     if contest.thread.is_timing:
         return by_torch()
     if _blocks.accelerating and (result := contest.offer(*arguments, operator)) is not NotImplemented:
@@ -103,6 +119,7 @@ def _product(by_torch: Callable[[], Any], operator: str, *arguments: Any) -> Any
 
 @uncompiled
 def _matmul(a: Tensor, b: Tensor) -> Any:
+    _blocks.callers.add(threading.get_ident())
     if (
         _blocks.accelerating
         and (result := contest.offer(a, b, None, None, 1, 0, "matmul")) is not NotImplemented

@@ -1,4 +1,8 @@
-"""Loads `entry`, once a process, and hands its functions to Python and to torch."""
+"""Loads `entry`, once a process, and hands its functions to Python and to torch.
+
+It relies on a little more than torch's stable interface. That is checked here, and where it does not hold,
+calls go through Python.
+"""
 
 import ctypes
 import functools
@@ -15,10 +19,11 @@ from gemmtune.backends.cpu.runtime import METH_FASTCALL, MethodDef, python_api
 from gemmtune.codegen import Module
 from gemmtune.errors import CompileError, warn_once
 from gemmtune.target import Target
-from gemmtune.torch import entry, tensors
+from gemmtune.torch import entry, results, tensors
 
 _METH_VARARGS_AND_KEYWORDS, _CALLING_CONVENTION = 0x3, 0x28F
-_DESCRIBE = 5  # the place of `dltensor_from_py_object_no_sync` in DLPack's table, in its major version 1
+_THREAD_KEYS = b"_ZN3c104impl26raw_local_dispatch_key_setE"
+_SEARCHED_WORDS = 24
 
 #: What each stand-in replaces, and the offset in bytes at which that object points to its `PyMethodDef`.
 _METHODS = {
@@ -32,7 +37,7 @@ class Native:
     def __init__(self, target: Target) -> None:
         if object.__basicsize__ != 16 or tuple.__basicsize__ != 24:
             raise CompileError("this build of Python lays out its objects in another way")
-        describe = _dlpack_table()[_DESCRIBE]
+        words = _torch_words()
         module = Module(target)
         entry.add_entries(module, len(tensors.SETTINGS))
         binary = compiler.cached_object(str(module), target)
@@ -46,19 +51,18 @@ class Native:
         objects = {"Tensor": torch.Tensor, "Parameter": torch.nn.Parameter, "float": float, "int": int}
         objects |= {
             "None": None,
-            "True": True,
             "NotImplemented": NotImplemented,
             "settings": tensors.SETTINGS,
         }
-        for name, python_object in objects.items():
-            self._import(name, id(python_object))
-        for name, original in self._originals.items():
-            self._import(f"original_{name}", original)
-        self._import("describe", describe)
+        objects |= {"MemoryError": MemoryError}
+        words |= {name: id(python_object) for name, python_object in objects.items()}
+        words |= {f"original_{name}": original for name, original in self._originals.items()}
+        for name, word in words.items():
+            self._import(name, word)
         python_api("Py_IncRef", None, ctypes.py_object)(self)
 
-    def _import(self, name: str, address: int) -> None:
-        self._imports[entry.IMPORTS.index(name)] = address
+    def _import(self, name: str, word: int) -> None:
+        self._imports[entry.IMPORTS.index(name)] = word
 
     def bind(self, memo: dict, find_route: Callable[..., entry.Route]) -> Callable[..., Any]:
         new_function = python_api(
@@ -83,14 +87,42 @@ def _definition(function: Any, offset: int) -> MethodDef:
     return MethodDef.from_address(ctypes.c_int64.from_address(id(function) + offset).value)
 
 
-def _dlpack_table() -> Any:
-    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    if type(capsule).__name__ == "PyCapsule":
-        pointer = python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        table = ctypes.cast(pointer(capsule, b"dlpack_exchange_api"), ctypes.POINTER(ctypes.c_int64))
-        if table[0] & 0xFFFFFFFF == 1 and table[_DESCRIBE]:
-            return table
-    raise CompileError(f"torch {torch.__version__} lacks version 1 of DLPack's C exchange interface")
+def _torch_words() -> dict[str, int]:
+    library = ctypes.CDLL(torch._C.__file__)
+    symbols = {**entry.FUNCTIONS, "thread_keys": _THREAD_KEYS.decode()}
+    if missing := [symbol for symbol in symbols.values() if not hasattr(library, symbol)]:
+        raise CompileError(f"torch {torch.__version__} has no {missing[0]}")
+    slot = ctypes.c_uint()
+    if ctypes.CDLL(None).pthread_key_create(ctypes.byref(slot), None):
+        raise CompileError("no thread-specific key is left")
+    words = {name: _address(library[symbol]) for name, symbol in entry.FUNCTIONS.items()}
+    return words | {
+        "keys_offset": _keys_offset(),
+        "foreign_keys": ~tensors.DENSE_KEYS,
+        "library": library._handle,
+        "thread_keys_name": _address(ctypes.c_char_p(_THREAD_KEYS)),
+        "thread_keys_slot": slot.value,
+    }
+
+
+def _address(pointer: Any) -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+
+
+def _keys_offset() -> int:
+    """The word of a `TensorImpl` that holds its dispatch keys, found by looking at two that differ."""
+    offsets = set(range(_SEARCHED_WORDS))
+    for is_negated in (False, True):
+        with torch._C.DisableTorchFunction():
+            tensor = results.allocator((1,), torch.float32)()
+            torch._C._set_neg(tensor, is_negated)
+            implementation, keys = tensor._cdata, torch._C._dispatch_keys(tensor).raw_repr()
+        if ctypes.c_int64.from_address(id(tensor) + 8 * entry.PAYLOAD).value != implementation:
+            offsets.clear()
+        offsets = {x for x in offsets if ctypes.c_uint64.from_address(implementation + 8 * x).value == keys}
+    if len(offsets) != 1:
+        raise CompileError(f"torch {torch.__version__} lays out its tensors in another way")
+    return offsets.pop()
 
 
 _loading = threading.Lock()

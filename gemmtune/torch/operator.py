@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gemmtune.dispatch import api
 from gemmtune.dispatch.signature import Options
 from gemmtune.torch import devices
 from gemmtune.torch.tensors import is_transformed, torch_dtype, uncompiled
@@ -51,7 +52,7 @@ def matmul(a: Tensor, b: Tensor, out: Any, bias: Any, alpha: Any, beta: Any, opt
     """`gemmtune.matmul` with all of torch's meaning. `torch.compile` traces this."""
     devices.check_tensors(a, b, out, bias)
     transpose_a, transpose_b, out_dtype, activation, allow_tf32 = options
-    a, b = autocast(a), autocast(b)
+    a, b = autocast(a, b, out)
     old = None if out is None else out.clone() if beta != 0 else out.detach()  # a gradient may need it later
     terms = bool(transpose_a), bool(transpose_b), torch_dtype(out_dtype), activation, bool(allow_tf32)
     is_for_torch = not torch.compiler.is_compiling() and is_transformed()
@@ -69,20 +70,20 @@ def untraced(function: Any, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
 
 
-vars(untraced)["_torchdynamo_disable"] = (
-    True  # as `torch.compiler.disable` marks it, without importing Dynamo
-)
+# As `torch.compiler.disable` would mark them, but without the second that importing Dynamo takes.
+vars(untraced).update(_torchdynamo_disable=True)
+uncompiled(api.matmul)
+uncompiled(api.Plan.__call__)
 
 
-def autocast(operand: Tensor) -> Tensor:
+def autocast(a: Tensor, b: Tensor, out: Tensor | None) -> tuple[Tensor, Tensor]:
     """As `torch.matmul` casts its operands."""
-    device = operand.device.type
-    is_cast = operand.is_floating_point() and operand.dtype != torch.float64 and device in ("cpu", "cuda")
-    return (
-        operand.to(torch.get_autocast_dtype(device))
-        if is_cast and torch.is_autocast_enabled(device)
-        else operand
-    )
+    device = a.device.type
+    if out is not None or device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return a, b
+    dtype = torch.get_autocast_dtype(device)
+    a, b = (x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (a, b))
+    return a, b
 
 
 def _by_torch(*arguments: Any) -> Tensor:
@@ -153,7 +154,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         gradient = gradient * _slope(call, _SUMMED_AS.get(gradient.dtype, gradient.dtype)).to(gradient.dtype)
 
     def product(left: Tensor, right: Tensor) -> Tensor:
-        terms = call.alpha.conjugate(), 0, False, False, None, None, call.allow_tf32
+        terms = _conjugate(call.alpha), 0, False, False, None, None, call.allow_tf32
         return _operator(left.to(gradient.dtype), right.to(gradient.dtype), None, None, *terms)
 
     (a, b), matrix = call.matrices(), call.as_matrix(gradient)
@@ -169,7 +170,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
             for_b = product(a.mH, matrix).sum_to_size(b.shape)
         for_b = for_b[:, 0] if call.b.ndim == 1 else for_b.mT if call.transpose_b else for_b
     if needs[2] and call.old is not None:
-        for_old = gradient * call.beta.conjugate()
+        for_old = gradient * _conjugate(call.beta)
     if needs[3] and call.bias is not None:
         for_bias = matrix.sum_to_size(call.bias.shape)
     gradients = map(_like, (for_a, for_b, for_old, for_bias), operands)
@@ -184,6 +185,10 @@ def _slope(call: _Arguments, dtype: torch.dtype) -> Tensor:
         return torch.special.ndtr(x) + x * torch.exp(-0.5 * x * x) * (2 * torch.pi) ** -0.5
     sigmoid = torch.sigmoid(x)
     return sigmoid * (1 + x * (1 - sigmoid))
+
+
+def _conjugate(number: Any) -> Any:
+    return number.conjugate() if isinstance(number, complex) else number
 
 
 def _like(gradient: Tensor | None, operand: Any) -> Tensor | None:

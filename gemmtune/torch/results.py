@@ -5,9 +5,11 @@ product. So the storage of the last few large results is kept, and is used again
 """
 
 import collections
+import ctypes
 import functools
 import math
 import os
+import struct
 import threading
 from collections.abc import Callable
 
@@ -30,11 +32,23 @@ if hasattr(os, "register_at_fork"):
 
 
 def allocator(shape: Shape, dtype: torch.dtype) -> Callable[[], Tensor]:
-    steps = tuple(dense_steps(tuple(max(size, 1) for size in shape)))
+    steps = tuple(dense_steps(tuple(size or 1 for size in shape) if 0 in shape else shape))
     count = math.prod(shape)
     if _SMALLEST_KEPT_BYTES <= count * dtype.itemsize <= KEPT_BYTES:
-        return functools.partial(_recycled, tuple(shape), steps, dtype, count)
-    return functools.partial(_empty, tuple(shape), steps, dtype)
+        return functools.partial(_recycled, shape, steps, dtype, count)
+    return functools.partial(_empty, shape, steps, dtype)
+
+
+def layout(shape: Shape, dtype: torch.dtype) -> bytes | None:
+    """For a small result, what `entry` needs to allocate it."""
+    if math.prod(shape) * dtype.itemsize >= _SMALLEST_KEPT_BYTES:
+        return None
+    return struct.pack(f"{2 + 2 * len(shape)}q", _number(dtype), len(shape), *shape, *dense_steps(shape))
+
+
+@functools.cache
+def _number(dtype: torch.dtype) -> int:
+    return ctypes.CDLL(torch._C.__file__)[f"aoti_torch_dtype_{str(dtype).removeprefix('torch.')}"]()
 
 
 def _recycled(shape: Shape, steps: Shape, dtype: torch.dtype, count: int) -> Tensor:

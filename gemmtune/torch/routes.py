@@ -10,9 +10,9 @@ from torch import Tensor
 from gemmtune.dispatch.arrays import MAX_ROUTES
 from gemmtune.dispatch.numpy import adapter as numpy_arrays
 from gemmtune.dispatch.routes import Detour, Direct
+from gemmtune.torch import results
 from gemmtune.torch.entry import Route
 from gemmtune.torch.native import native
-from gemmtune.torch.results import allocator
 from gemmtune.torch.tensors import as_array, torch_dtype, uncompiled
 
 DECLINED = Route()
@@ -34,28 +34,17 @@ def remembering(find_route: Callable[..., Route], memo: dict | None = None) -> C
         if all(isinstance(option, _IMMUTABLE) for option in options):
             if len(routes) >= MAX_ROUTES:
                 routes.clear()
-            guards = tuple(map(_guard, arguments[:4]))
-            routes[key] = Route(*route[:4], guards, routes.get(key), options)
+            routes[key] = route._replace(options=options) if options else route
         return route
 
     entries = native()
     return entries.bind(routes, remember) if entries else lambda *arguments: NotImplemented
 
 
-def _guard(tensor: Tensor | None) -> Callable[[Tensor], bool] | None:
-    """`torch.compile`'s own check: class, type, layout, `requires_grad`, and the dispatch keys in force."""
-    if tensor is None:
-        return None
-    with torch._C.DisableTorchFunction():
-        guards = torch._C._dynamo.guards.TensorGuards(
-            tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None
-        )
-    return guards.check
-
-
 def over_tensors(route: Direct | Detour, written: Callable[[Tensor], None] | None = None) -> Route:
     """The same route for tensors."""
-    allocate = allocator(route.call.sizes.result, torch_dtype(route.call.dtype))
+    shape, dtype = route.call.sizes.result, torch_dtype(route.call.dtype)
+    allocate = results.allocator(shape, dtype)
 
     @uncompiled
     def general(
@@ -72,4 +61,4 @@ def over_tensors(route: Direct | Detour, written: Callable[[Tensor], None] | Non
     epilogue = route.signature.epilogue
     if route.call.dtype.kind == "i" and (epilogue.alpha or epilogue.beta):  # they are checked, and wrapped
         return Route(general)
-    return Route(general, route.launch, allocate, written)
+    return Route(general, route.launch, allocate, results.layout(shape, dtype), written)

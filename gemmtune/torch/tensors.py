@@ -16,7 +16,7 @@ from gemmtune import dtypes
 #: Other subclasses may give an operator another meaning.
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-#: All that a route may depend on, beyond its arguments and the dispatch keys in force. Each gives an integer.
+#: All that a route may depend on, beyond its arguments and the dispatch keys in force. Each gives a small integer.
 SETTINGS = (
     torch.get_num_threads,
     torch.is_grad_enabled,
@@ -35,12 +35,12 @@ def _keys(*names: str) -> int:
 
 
 _USUAL_KEYS = _keys("BackendSelect", "ADInplaceOrView")
-_DENSE_KEYS = _USUAL_KEYS | _keys("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA")
+DENSE_KEYS = _USUAL_KEYS | _keys("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA")
 
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether its elements lie in memory as they read: not lazily conjugated, sparse, wrapped or the like."""
-    return not torch._C._dispatch_keys(tensor).raw_repr() & ~_DENSE_KEYS
+    return not torch._C._dispatch_keys(tensor).raw_repr() & ~DENSE_KEYS
 
 
 def is_plain(*tensors: Tensor | None) -> bool:
@@ -76,16 +76,16 @@ def uncompiled(function: _Function) -> _Function:
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
-    if name not in np.sctypeDict and name != "bfloat16":
+    if not hasattr(np, name) and name != "bfloat16":
         raise TypeError(f"cannot multiply tensors of type {dtype}")
     return dtypes.to_numpy(name)
 
 
-def torch_dtype(dtype: Any) -> torch.dtype | None:
+def torch_dtype(dtype: Any) -> Any:
     """From torch's own, a name or NumPy's."""
     if dtype is None or isinstance(dtype, torch.dtype):
         return dtype
-    found = getattr(torch, dtype if isinstance(dtype, str) else np.dtype(dtype).name, None)
+    found = getattr(torch, dtype if isinstance(dtype, str) else np.dtype(dtype).type.__name__, None)
     if not isinstance(found, torch.dtype):
         raise TypeError(f"torch has no type {dtype!r}")
     return found
