@@ -36,6 +36,7 @@ MMA = (
         "k_bytes": 64,
         "stages": 3,
         "split_k": 1,
+        "squeeze": True,
         "group_m": 1,
     },
 )

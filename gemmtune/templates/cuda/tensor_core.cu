@@ -46,7 +46,7 @@ using FragmentB = Fragment<TileB, false>;
 constexpr int DOWN = WARP_M / 16, ACROSS = WARP_N / 16;
 static_assert(SHARED_BYTES >= Staging<BLOCK_M, BLOCK_N>::BYTES);
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm(const Call call) {
+extern "C" __global__ void __launch_bounds__(THREADS, SQUEEZE ? 0 : 1) gemm(const Call call) {
   const Job job(call, blockIdx.x);
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int top = warp / WARPS_N * WARP_M, left = warp % WARPS_N * WARP_N;

@@ -20,6 +20,7 @@ class TensorCore(PipelinedTemplate):
         "stages": (2, 3, 4, 6),
         "split_k": (1, 2, 4, 8, 16),
         "group_m": (1, 4, 16),
+        "squeeze": (False, True),  # whether ptxas may give up registers, and even spill, to fit another block
     }
 
     def supports(self) -> bool:
@@ -52,7 +53,8 @@ class TensorCore(PipelinedTemplate):
             (32, 112, 2, 2),
         )
         small = (32, 32, 2, 2), (16, 16, 2, 2), (16, 32, 1, 4), (16, 16, 1, 4), (32, 16, 4, 1), (16, 16, 1, 1)
+        k_bytes = (128, 64) if self.max_k * self.itemsize > 32 else (32,)  # short pieces waste bandwidth
         for shape in (*large, *small):
             sides = dict(zip(("warp_m", "warp_n", "warps_m", "warps_n"), shape, strict=True))
-            for rest in combinations(k_bytes=(128, 64, 32), stages=(3, 2), split_k=(1, 4, 16)):
-                yield {**sides, **rest, "group_m": 4 if self.max_m > 1024 else 1}
+            for rest in combinations(k_bytes=k_bytes, stages=(3, 2), split_k=(1, 4, 16)):
+                yield {**sides, **rest, "group_m": 4 if self.max_m > 1024 else 1, "squeeze": shape in small}
