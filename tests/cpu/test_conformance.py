@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from gemmtune.backends import cpu
-from gemmtune.problem import Problem
+from gemmtune.problem import ANY, Problem
 from gemmtune.templates import template_classes, templates_for
 from tests.cpu.cases import TYPES, fault_of, random_call, random_case, target_for
 from tests.cpu.conftest import runnable_isas
@@ -77,3 +77,15 @@ def test_scratch_is_bounded_by_the_blocks(name):
         return template.emit(template.default()).scratch_bytes
 
     assert max(scratch_bytes(1), scratch_bytes(64)) < 4 << 20
+
+
+@pytest.mark.parametrize("target", runnable_isas(), indirect=True)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_a_ragged_edge_of_run_time_width_keeps_its_sums_between_blocks_of_k(target, dtype):
+    for transpose_b in (False, True):
+        problem = Problem(batch=2, m=3, n=39, k=700, dtype=dtype, transpose_b=transpose_b)
+        lowered, geometry = replace(problem, n=ANY, k=ANY).lowered(problem.geometry())
+        for template in templates_for(lowered, target)[:-1]:
+            config = {**template.default(), "kc": 256}
+            launch = cpu.load(template.emit(config), target, cache=False).bind(geometry)
+            assert fault_of(problem, launch) is None, (template.name, config)

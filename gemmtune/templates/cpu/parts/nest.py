@@ -218,7 +218,7 @@ class Nest:
                 for j, vectors, count in micro.column_tiles(columns):
                     tile = Tile(height, valid_rows, j, vectors, count, c.at(0, j) if is_final else None)
                     sums = micro.multiply(strip, b, tile, ks, ahead)
-                    for totals in self._carry(sums, i * self.most_nc + j * height, k0):
+                    for totals in self._carry(sums, tile, i * self.most_nc + j * height, k0):
                         self._store(totals, tile, c, operands.bias.at(i0 + i, j0))
 
     def _pack_unless_packed(self, b: Matrix, columns: Extent, ks: Extent) -> None:
@@ -277,17 +277,19 @@ class Nest:
             ahead.follow(b.corner + following + i // mr * pace.strip_elements, pace)
         return ahead
 
-    def _carry(self, sums: Sums, offset: Index, k0: Index) -> Iterator[Sums]:
+    def _carry(self, sums: Sums, tile: Tile, offset: Index, k0: Index) -> Iterator[Sums]:
         """Adds the earlier blocks' sums. Yields them after the last block of K, and else saves them."""
         if not self.has_k_blocks:
             yield sums
             return
         lanes, vectors = self.micro.lanes, len(sums[0])
+        # A tile narrower than a vector has only its own columns' room: the next may start right after it.
+        used = at_most(tile.columns, lanes)
         totals = [Variable(total) for row in sums for total in row]
-        slots = [self.partial + offset + i * lanes for i in range(len(totals))]
+        slots = [self.partial + offset + i * used for i in range(len(totals))]
         with self.code.when(k0 > 0):
             for total, slot in zip(totals, slots, strict=True):
-                total.set(total.get() + slot.load(lanes))
+                total.set(total.get() + slot.load(lanes, used))
         for is_last in self.code.either(k0 + self.kc >= self.call.k):
             if is_last:
                 yield [
@@ -295,7 +297,7 @@ class Nest:
                 ]
             else:
                 for total, slot in zip(totals, slots, strict=True):
-                    slot.store(total.get())
+                    slot.store(total.get(), used)
 
     def _store(self, sums: Sums, tile: Tile, c: Matrix, bias: Matrix) -> None:
         lanes = self.micro.lanes
