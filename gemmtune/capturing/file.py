@@ -44,7 +44,7 @@ def merge(path: Path, shapes: Sequence[Shape]) -> None:
 
 
 def _read(path: Path) -> tuple[list[str], list[Shape]]:
-    """A list's comments and shapes. A file that holds anything more is refused, as rewriting would lose that."""
+    """A list's comments and shapes. A file with anything more is refused: rewriting would lose that."""
     if not path.exists():
         return [], []
     if not path.is_file():

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gemmtune.capturing import file
@@ -26,6 +26,8 @@ _EAGER_PROBLEMS = 64
 
 _open: tuple["Capture", ...] = ()
 _opening = threading.Lock()
+#: Held here: a forked worker drops its parent's exit actions, and collecting this would end the capture.
+_until_exit = contextlib.ExitStack()
 
 
 class Capture:
@@ -59,7 +61,8 @@ class Capture:
         saw = (
             f"captured {self.calls:,} product{'s' * (self.calls > 1)} of {shapes:,} shape{'s' * (shapes > 1)}"
         )
-        share = f"{self.product_seconds / self.seconds:.1%} of the time ({self.product_seconds:.3g} s of {self.seconds:.3g} s)"
+        part, whole = self.product_seconds, self.seconds
+        share = f"{part / whole:.1%} of the time ({part:.3g} s of {whole:.3g} s)"
         if not self._untimed_calls:
             return f"{saw} in {self.path}. They took {share}."
         on_cpu = f" The rest took {share}." * (self.calls > self._untimed_calls)
@@ -145,7 +148,7 @@ def _recording(path: str | os.PathLike[str], sees_torch: bool) -> Iterator[Captu
 def capture(path: str | os.PathLike[str]) -> Iterator[Capture]:
     """Adds the block's products to a shape list, and says on standard error what share of the time they took.
 
-    It sees `gemmtune.matmul` and plans and, if torch has been imported, torch's batched products, in every thread.
+    In every thread it sees `gemmtune.matmul`, plans and, if torch is imported, torch's batched products.
     """
     sees_torch = sys.modules.get("torch") is not None
     with contextlib.ExitStack() as stack:
@@ -158,14 +161,13 @@ def capture(path: str | os.PathLike[str]) -> Iterator[Capture]:
 
 def capture_until_exit(path: str) -> None:
     """For GEMMTUNE_CAPTURE."""
-    stack = contextlib.ExitStack()
-    stack.enter_context(_recording(path, sees_torch=False))
-    _at_exit(stack.close)
+    _until_exit.enter_context(_recording(path, sees_torch=False))
+    _at_exit(_until_exit.close)
 
 
-def _at_exit(action: object) -> None:
+def _at_exit(action: Callable[[], object]) -> None:
     """Unlike `atexit`, this also runs as a process of `multiprocessing` ends."""
-    multiprocessing.util.Finalize(None, action, exitpriority=0)  # type: ignore[arg-type]
+    multiprocessing.util.Finalize(None, action, exitpriority=0)
 
 
 def _start_afresh() -> None:
