@@ -19,7 +19,10 @@ import numpy as np
 def interleaved(calls, rounds=15):
     """Median seconds for each call, in turns of about 5 ms."""
     numbers = [max(1, int(0.005 / min(timeit.repeat(call, number=1, repeat=3)))) for call in calls]
-    turns = [[timeit.timeit(call, number=n) / n for call, n in zip(calls, numbers, strict=True)] for _ in range(rounds)]
+    turns = [
+        [timeit.timeit(call, number=n) / n for call, n in zip(calls, numbers, strict=True)]
+        for _ in range(rounds)
+    ]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
@@ -37,8 +40,13 @@ def warm():
 
     a, out = np.ones((4, 4, 4), "f"), np.ones((4, 4, 4), "f")
     run = plan(a, a, out=out)
-    numpy, ours, planned = interleaved([lambda: np.matmul(a, a), lambda: matmul(a, a), lambda: run(a, a, out=out)])
-    print(f"(4,4,4): numpy.matmul {numpy * 1e9:.0f} ns, matmul {ours * 1e9:.0f} ns, a plan with out {planned * 1e9:.0f} ns")
+    numpy, ours, planned = interleaved(
+        [lambda: np.matmul(a, a), lambda: matmul(a, a), lambda: run(a, a, out=out)]
+    )
+    print(
+        f"(4,4,4): numpy.matmul {numpy * 1e9:.0f} ns, matmul {ours * 1e9:.0f} ns,"
+        f" a plan with out {planned * 1e9:.0f} ns"
+    )
 
 
 def first_result():
@@ -56,7 +64,9 @@ def first():
         places = {"GEMMTUNE_DB": f"{folder}/records.db", "GEMMTUNE_CACHE": folder}
         tune = [sys.executable, "-m", "gemmtune", "tune", "12x128x128x64", "--trials", "10"]
         subprocess.run(tune, env=os.environ | places, check=True, capture_output=True)
-        seconds, megabytes = map(statistics.median, zip(*(in_new_process(first_result, **places) for _ in range(5)), strict=True))
+        seconds, megabytes = map(
+            statistics.median, zip(*(in_new_process(first_result, **places) for _ in range(5)), strict=True)
+        )
     print(f"import to the first result of a tuned shape: {seconds:.2f} s, {megabytes:.0f} MB")
 
 
@@ -76,7 +86,10 @@ def decode():
         places = {"GEMMTUNE_DB": "", "XDG_DATA_HOME": folder, "GEMMTUNE_CACHE": folder}
         (cold,) = in_new_process(decode_loop, "gemmtune", **places)
         files = len(list(Path(folder).iterdir()))
-        turns = [in_new_process(decode_loop, "gemmtune", **places) + in_new_process(decode_loop, "numpy") for _ in range(7)]
+        turns = [
+            in_new_process(decode_loop, "gemmtune", **places) + in_new_process(decode_loop, "numpy")
+            for _ in range(7)
+        ]
     ours, numpy = map(statistics.median, zip(*turns, strict=True))
     print(f"decode loop: cold {cold:.2f} s and {files} cached files; warm {ours:.3f} s; NumPy {numpy:.3f} s")
 
@@ -121,10 +134,18 @@ def calls():
             "(and copied first)": lambda: matmul(middle.copy(), b),
         }
 
-    for sizes in [(16384, 4, 4, 4), (1000, 16, 16, 48), (12, 128, 128, 64), (12, 1, 512, 64), (96, 512, 512, 16)]:
+    for sizes in [
+        (16384, 4, 4, 4),
+        (1000, 16, 16, 48),
+        (12, 128, 128, 64),
+        (12, 1, 512, 64),
+        (96, 512, 512, 16),
+    ]:
         named = ways(*sizes)
         best, *others = interleaved(list(named.values()))
-        ratios = ", ".join(f"{name} {seconds / best:.2f}" for name, seconds in zip(list(named)[1:], others, strict=True))
+        ratios = ", ".join(
+            f"{name} {seconds / best:.2f}" for name, seconds in zip(list(named)[1:], others, strict=True)
+        )
         print(f"{'x'.join(map(str, sizes))}: {best * 1e6:.0f} us; {ratios}")
 
 

@@ -1,5 +1,6 @@
 """NumPy's arrays on the CPU. A warm call is one native function; this module serves its misses."""
 
+import functools
 import itertools
 import math
 import sys
@@ -19,6 +20,7 @@ from gemmtune.errors import CompileError, warn_once
 
 #: Options whose meaning cannot change, so that a memo may know them by identity.
 _IMMUTABLE = itertools.repeat((int, type(None), str, type, np.dtype, np.bool_))
+_MAX_PLANNED_ROUTES = 64  # a plan's shapes are fixed, but its operands' strides may keep changing
 
 
 class NumpyArrays(Arrays):
@@ -27,7 +29,7 @@ class NumpyArrays(Arrays):
     def __init__(self) -> None:
         #: By the native key. See `backends.cpu.entry` for the key and for what a route's tuple holds.
         self.routes: dict[bytes, tuple] = {}
-        self.native_call: Callable[..., Any] = self._start
+        self.native_call: Callable[..., Any] = lambda *arguments: self._started()(*arguments)
         self._runtime: Any = None
         self._kernels: Kernels | None = None
         self._torch_threads = 0
@@ -87,14 +89,23 @@ class NumpyArrays(Arrays):
         )
 
     def remember_route(self, key: bytes, *arguments: Any) -> tuple:
-        entry = self.native_route(*arguments)
+        entry = self._native_route(*arguments)
         if all(map(isinstance, arguments[6:], _IMMUTABLE)):
             if len(self.routes) >= MAX_ROUTES:
                 self.routes.clear()
             self.routes[key] = entry
         return entry
 
-    def native_route(
+    def planned_call(self, memo: dict, checked: Callable[..., Options]) -> Callable[..., Any]:
+        def remember(key: bytes, *arguments: Any) -> tuple:
+            if len(memo) >= _MAX_PLANNED_ROUTES:
+                memo.clear()
+            route = memo[key] = self._native_route(*arguments, *checked(*arguments[:4]))
+            return route
+
+        return functools.partial(self._started(), memo, remember)
+
+    def _native_route(
         self, a: Array, b: Array, out: Any, bias: Any, alpha: Any, beta: Any, *options: Any
     ) -> tuple:
         """A route as the native call takes it. It keeps the kernel and the options alive."""
@@ -110,8 +121,8 @@ class NumpyArrays(Arrays):
                 return make_frame(route.bound), packed_shape, dtype, general, route.kernel, *options
         return None, None, None, route
 
-    def _start(self, *arguments: Any) -> Any:
-        """Stands in for the native call until its first use. Where there can be none, Python does it all."""
+    def _started(self) -> Callable[..., Any]:
+        """The native call, which is loaded at its first use. Where there can be none, Python does it all."""
         native_call = _declined
         target = self.kernels(None).target
         if target.vector_bytes:
@@ -123,7 +134,7 @@ class NumpyArrays(Arrays):
             except CompileError as error:
                 warn_once("compile", f"generated code cannot run here, so NumPy does: {error}")
         self.native_call = native_call
-        return native_call(*arguments)
+        return native_call
 
 
 def _declined(*arguments: Any) -> Any:

@@ -34,7 +34,6 @@ class Tensors:
         self.warm_call = routes.remembering(_route)
 
     def planned_call(self, memo: dict, checked: Callable[..., Options]) -> Callable[..., Any]:
-        """As `warm_call`, but with a memo of its own, and with options from `checked(a, b, out, bias)`."""
         return routes.remembering(lambda *arguments: _route(*arguments, *checked(*arguments[:4])), memo)
 
     def multiply(
@@ -51,7 +50,7 @@ class Tensors:
         given = *operator.autocast(a, b, out), out, bias
         tensors = [None if x is None else x.resolve_conj().resolve_neg() for x in given]
         with devices.as_arrays(*tensors) as (adapter, arrays):
-            return adapter.choice(*arrays, alpha, beta, devices.numpy_options(options))  # type: ignore[arg-type, call-arg]
+            return adapter.choice(*arrays, alpha, beta, devices.numpy_options(options))  # type: ignore[call-arg]
 
     def forget(self) -> None:
         """The routes are kept with those of NumPy's arrays, and the kernels by each device's adapter."""

@@ -49,7 +49,7 @@ def _count_write(out: Tensor) -> None:
 def cpu_route(a: Tensor, b: Tensor, out: Any, bias: Any, alpha: Any, beta: Any, *options: Any) -> Route:
     _check_dense(a, b, out, bias)
     arrays = map(as_array, (a, b, out, bias))
-    route = numpy_arrays.route(*arrays, alpha, beta, numpy_options(Options(*options)))  # type: ignore[arg-type, call-arg]
+    route = numpy_arrays.route(*arrays, alpha, beta, numpy_options(Options(*options)))  # type: ignore[call-arg]
     return routes.over_tensors(route, None if out is None else _count_write)
 
 
@@ -68,7 +68,7 @@ def multiply(a: Tensor, b: Tensor, out: Any, bias: Any, alpha: Any, beta: Any, o
             raise ValueError(f"beta={beta} needs out, of shape {shape}")
         result = a.new_empty(shape, dtype=result_dtype(a, b, None, torch_dtype(options.out_dtype)))
     with as_arrays(a, b, result, bias) as (adapter, arrays):
-        adapter.multiply(*arrays, alpha, beta, numpy_options(options))  # type: ignore[arg-type, call-arg]
+        adapter.multiply(*arrays, alpha, beta, numpy_options(options))  # type: ignore[call-arg]
     if out is not None:
         _count_write(out)
     return result
@@ -85,7 +85,7 @@ def as_arrays(a: Tensor, *others: Tensor | None) -> Iterator[tuple[Arrays, list[
         import cupy
     except ImportError:
         raise GemmtuneError("CUDA tensors need CuPy: pip install 'gemmtune[cuda]'") from None
-    from gemmtune.dispatch.api import adapter_of
+    from gemmtune.dispatch.adapters import adapter_of
 
     with (
         cupy.cuda.Device(a.device.index),

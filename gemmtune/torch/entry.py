@@ -62,7 +62,7 @@ class Route(NamedTuple):
     #: If set, it is used instead, on addresses, unless `out` may overlap an input.
     launch: Callable[..., None] | None = None
     allocate: Callable[[], Any] | None = None
-    #: If set, the result is allocated natively. It holds torch's number for the type, the rank, shape and strides.
+    #: If set, the result is allocated natively from it: torch's number for the type, rank, shape and strides.
     layout: bytes | None = None
     #: Is told of `out` once `launch` has written to it.
     written: Callable[[Any], None] | None = None

@@ -73,7 +73,6 @@ def untraced(function: Any, *arguments: Any, **keywords: Any) -> Any:
 # As `torch.compiler.disable` would mark them, but without the second that importing Dynamo takes.
 vars(untraced).update(_torchdynamo_disable=True)
 uncompiled(api.matmul)
-uncompiled(api.Plan.__call__)
 
 
 def autocast(a: Tensor, b: Tensor, out: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -114,12 +113,13 @@ def _activation(name: str) -> Any:
 
 @uncompiled
 def _compute(*arguments: Any) -> Tensor:
-    a, b, old, bias, alpha, beta, *options = _Arguments(*arguments)
+    call = _Arguments(*arguments)
+    a, b, old, bias, alpha, beta = call[:6]
     with torch._C.DisableTorchFunction():
         out = None if old is None else old.new_empty(old.shape)
         if out is not None and beta != 0:
             out.copy_(old)
-        return devices.multiply(a, b, out, bias, alpha, beta, Options(*options))
+        return devices.multiply(a, b, out, bias, alpha, beta, Options._make(call[6:]))
 
 
 def _fake(*arguments: Any) -> Tensor:

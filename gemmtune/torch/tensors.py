@@ -16,7 +16,7 @@ from gemmtune import dtypes
 #: Other subclasses may give an operator another meaning.
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-#: All that a route may depend on, beyond its arguments and the dispatch keys in force. Each gives a small integer.
+#: All that a route may depend on beyond its arguments and the dispatch keys. Each gives a small integer.
 SETTINGS = (
     torch.get_num_threads,
     torch.is_grad_enabled,

@@ -11,7 +11,7 @@ import pytest
 
 import gemmtune
 from gemmtune.backends import cuda as backend
-from gemmtune.dispatch import api
+from gemmtune.dispatch import adapters
 from gemmtune.errors import GemmtuneError
 from tests.cuda.devices import Emulated, Real
 
@@ -34,7 +34,7 @@ def emulated(monkeypatch):
     monkeypatch.setenv("GEMMTUNE_CACHE", os.environ["GEMMTUNE_EMULATOR_BUILDS"])
     monkeypatch.setitem(sys.modules, "gemmtune.dispatch.cupy", None)
     del sys.modules["gemmtune.dispatch.cupy"]
-    monkeypatch.setattr(api, "_adapter_by_type", {})
+    monkeypatch.setattr(adapters, "_adapter_by_type", {})
     monkeypatch.setattr(backend.launch, "_modules", WeakValueDictionary())
     monkeypatch.setattr(backend.libcublas, "_this_thread", threading.local())
     with contextlib.ExitStack() as entered:
