@@ -115,7 +115,7 @@ def decode(options: argparse.Namespace) -> None:
         cache = model(prompt).past_key_values
         if lengths_are_new:
             numpy_arrays.routes.clear()
-        return timer(lambda: model(prompt[:, :1], past_key_values=cache), steps, block)()
+        return timer(lambda: model(prompt[:, :1], cache=cache), steps, block)()
 
     capture_and_tune(generate, options.seconds / 3)
     first = in_turns({"torch": generate, "ours": lambda: generate(accelerate, True)}, 3 * options.rounds)

@@ -161,8 +161,9 @@ class Function:
     def _label(self) -> str:
         return f"b{next(self._serial)}"
 
-    def _branch(self, condition: Bool | bool, yes: str, no: str, then: str) -> None:
-        self.do(f"br i1 {str(condition).lower()}, label %{yes}, label %{no}\n{then}:")
+    def _branch(self, condition: Bool | bool, yes: str, no: str, then: str, rarely: bool = False) -> None:
+        weights = ', !prof !{!"branch_weights", i32 1, i32 9999}' * rarely
+        self.do(f"br i1 {str(condition).lower()}, label %{yes}, label %{no}{weights}\n{then}:")
 
     def _jump(self, label: str, then: str) -> None:
         self.do(f"br label %{label}\n{then}:")
@@ -172,9 +173,9 @@ class Function:
         self.do(f"ret i64 {result}\n{self._label()}:")
 
     @contextmanager
-    def when(self, condition: Bool | bool) -> Iterator[None]:
+    def when(self, condition: Bool | bool, rarely: bool = False) -> Iterator[None]:
         body, after = self._label(), self._label()
-        self._branch(condition, body, after, then=body)
+        self._branch(condition, body, after, then=body, rarely=rarely)
         yield
         self._jump(after, then=after)
 

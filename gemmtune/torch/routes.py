@@ -1,5 +1,6 @@
 """Routes for tensors on the CPU: those of NumPy's arrays over the same memory, remembered by `entry`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -45,20 +46,20 @@ def over_tensors(route: Direct | Detour, written: Callable[[Tensor], None] | Non
     """The same route for tensors."""
     shape, dtype = route.call.sizes.result, torch_dtype(route.call.dtype)
     allocate = results.allocator(shape, dtype)
-
-    @uncompiled
-    def general(
-        a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None, alpha: Any, beta: Any
-    ) -> Tensor:
-        result = allocate() if out is None else out
-        route(as_array(a), as_array(b), as_array(result), as_array(bias), alpha, beta)
-        if written:
-            written(result)
-        return result
-
+    general = functools.partial(_follow, route, allocate, written)
     if not isinstance(route, Direct) or route.choice.template.is_baseline:
         return Route(general)
     epilogue = route.signature.epilogue
     if route.call.dtype.kind == "i" and (epilogue.alpha or epilogue.beta):  # they are checked, and wrapped
         return Route(general)
     return Route(general, route.launch, allocate, results.layout(shape, dtype), written)
+
+
+@uncompiled
+def _follow(route: Direct | Detour, allocate: Callable[[], Tensor], written: Any, *arguments: Any) -> Tensor:
+    a, b, out, bias, alpha, beta = arguments
+    result = allocate() if out is None else out
+    route(as_array(a), as_array(b), as_array(result), as_array(bias), alpha, beta)
+    if written:
+        written(result)
+    return result

@@ -5,7 +5,7 @@ import pytest
 
 from gemmtune import dtypes
 from gemmtune.backends import cpu
-from gemmtune.problem import Problem
+from gemmtune.problem import Epilogue, Problem
 from gemmtune.templates import templates_for
 from tests.cpu.conftest import runnable_isas
 from tests.dispatch.conftest import exact, integers
@@ -82,3 +82,14 @@ def test_only_amx_flushes_subnormals(target, x, y):
     for name, result in products(a, b, target):
         if name != "amx":
             np.testing.assert_array_equal(result, exact(a, b), name)
+
+
+@pytest.mark.parametrize("n", [4, 70])
+def test_an_epilogue_may_give_subnormals(target, n):
+    a, b = integers((2, 3, 4), "bfloat16"), integers((2, 4, n), "bfloat16")
+    problem = Problem(batch=2, m=3, n=n, k=4, dtype="bfloat16", epilogue=Epilogue(alpha=True))
+    for template in templates_for(problem, target):
+        out = filled((2, 3, n), 1, "bfloat16")
+        launch = cpu.load(template.emit(template.default()), target).bind(problem.geometry())
+        launch(a, b, out, None, 2.0**-130, 0)
+        np.testing.assert_array_equal(out.astype(float), exact(a, b) * 2.0**-130, template.name)

@@ -17,7 +17,7 @@ from gemmtune.geometry import TINY_SIDE
 from gemmtune.templates.contract import Config, Value
 from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
 from gemmtune.templates.cpu.parts.call import OPERANDS, Call, Operands
-from gemmtune.templates.cpu.parts.epilogue import Epilogue
+from gemmtune.templates.cpu.parts.epilogue import Epilogue, Piece
 from gemmtune.templates.cpu.parts.native import FLAG, NativeTemplate
 
 _MAX_MULTIPLY_ADDS = 400  # vectors, in the unrolled body
@@ -262,4 +262,4 @@ class Tiny(NativeTemplate):
                     if epilogue.has_bias
                     else None
                 )
-                epilogue.store(operands.c[i, j] + (index + g) * steps["c"], total, len(results), bias)
+                epilogue.store(Piece(operands.c[i, j] + (index + g) * steps["c"], total, len(results), bias))

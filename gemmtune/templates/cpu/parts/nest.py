@@ -32,7 +32,7 @@ from gemmtune.problem import bounds
 from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
 from gemmtune.templates.cpu.parts.buffers import Panels, Scratch
 from gemmtune.templates.cpu.parts.call import Call, Operands
-from gemmtune.templates.cpu.parts.epilogue import Epilogue
+from gemmtune.templates.cpu.parts.epilogue import Epilogue, Piece
 from gemmtune.templates.cpu.parts.lookahead import Lookahead, Pace
 from gemmtune.templates.cpu.parts.packing import Extent, Packer, at_most
 
@@ -302,15 +302,16 @@ class Nest:
     def _store(self, sums: Sums, tile: Tile, c: Matrix, bias: Matrix) -> None:
         lanes = self.micro.lanes
 
-        def store(row: Index, column: Index, total: Vec, count: Index) -> None:
-            terms = bias[row, column].load(total.lanes, count) if self.epilogue.has_bias else None
-            self.epilogue.store(c[row, column], total, count, terms)
+        def terms(row: Index, column: Index, lanes: int, count: Index) -> Vec | None:
+            return bias[row, column].load(lanes, count) if self.epilogue.has_bias else None
 
         if c.is_row_major and (bias.is_row_major or not self.epilogue.has_bias):
+            counts = [tile.count(v, lanes) for v in range(tile.vectors)]
+            shared = [terms(0, tile.column + v * lanes, lanes, count) for v, count in enumerate(counts)]
             for i, row in enumerate(sums):
                 with self.code.when(tile.rows > i):
-                    for v, total in enumerate(row):
-                        store(i, tile.column + v * lanes, total, tile.count(v, lanes))
+                    places = [c[i, tile.column + v * lanes] for v in range(tile.vectors)]
+                    self.epilogue.store(*map(Piece, places, row, counts, shared))
             return
         for v in range(tile.vectors):
             count = tile.count(v, lanes)
@@ -318,4 +319,7 @@ class Nest:
                 columns = transpose([row[v] for row in sums[i : i + lanes]])
                 for j, total in enumerate(columns[: at_most(count, lanes)]):
                     with self.code.when(count > j):
-                        store(i, tile.column + v * lanes + j, total, minimum(tile.rows - i, total.lanes))
+                        column, rows = tile.column + v * lanes + j, minimum(tile.rows - i, total.lanes)
+                        self.epilogue.store(
+                            Piece(c[i, column], total, rows, terms(i, column, total.lanes, rows))
+                        )
