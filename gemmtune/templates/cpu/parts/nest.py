@@ -27,13 +27,12 @@ from gemmtune.codegen import (
     select,
 )
 from gemmtune.codegen.lanes import transpose
-from gemmtune.dtypes import ITEMSIZE
 from gemmtune.problem import bounds
 from gemmtune.templates.cpu.parts.arithmetic import Arithmetic
 from gemmtune.templates.cpu.parts.buffers import Panels, Scratch
 from gemmtune.templates.cpu.parts.call import Call, Operands
 from gemmtune.templates.cpu.parts.epilogue import Epilogue, Piece
-from gemmtune.templates.cpu.parts.lookahead import Lookahead, Pace
+from gemmtune.templates.cpu.parts.lookahead import Cuts, Lookahead, Prefetcher
 from gemmtune.templates.cpu.parts.packing import Extent, Packer, at_most
 
 _ROWS_A_PACK = 256
@@ -134,7 +133,6 @@ class Nest:
         self.epilogue = Epilogue(call, has_subnormals=not micro.arithmetic.never_subnormal)
         self.swap = micro.arithmetic.swap
         self.m, self.n = (call.n, call.m) if self.swap else (call.m, call.n)
-        self.a_name, self.b_name = "ba" if self.swap else "ab"  # the user's names for our operands
         self.width = micro.nr * micro.lanes
         self.strips = ceil_div(self.m, micro.mr)
 
@@ -148,7 +146,8 @@ class Nest:
         self.column_blocks = ceil_div(self.n, self.nc)
         self.has_k_blocks = bounds(call.problem.k).hi > most_kc
 
-        self._paces = self._plan_lookahead() if blocking.lookahead else {}
+        cuts = Cuts(self.m, self.n, micro.mr, self.width, self.nc, self.kc, self.has_k_blocks)
+        self.prefetcher = Prefetcher(call, cuts, micro.arithmetic, blocking.lookahead)
         self.scratch = Scratch(call.scratch)
         self.most_nc = at_most(self.nc, most_nc)
         micro.reserve(self.scratch, self.most_nc, at_most(self.kc, most_kc))
@@ -168,7 +167,7 @@ class Nest:
         first, last = call.share(call.batch * blocks * strips, grain, part_grain)
         cuts_rows = strips != 1 and (grain == 1 or (self.has_k_blocks and self.most_strips != strips))
         # A packed block of a shared B serves the whole batch, so then the batch is the inner count.
-        batch_is_inner = call.problem.broadcast == self.b_name and blocks != 1
+        batch_is_inner = call.problem.broadcast == ("a" if self.swap else "b") and blocks != 1
         inner_count = call.batch if batch_is_inner else blocks
         # Small products cannot afford a division each, so the task's digits are counted along with it.
         counters = first, first // strips // inner_count, first // strips % inner_count, first % strips
@@ -213,7 +212,7 @@ class Nest:
             self._pack_unless_packed(b, columns, ks)
             for i, height, valid_rows in micro.strips(rows):
                 a, c = operands.a.at(i0 + i, k0), operands.c.at(i0 + i, j0)
-                ahead = self._look_ahead(operands, i0 + i, j0, k0)
+                ahead = self.prefetcher.at_strip(operands, i0 + i, j0, k0)
                 strip = micro.pack_strip(a, valid_rows, ks)
                 for j, vectors, count in micro.column_tiles(columns):
                     tile = Tile(height, valid_rows, j, vectors, count, c.at(0, j) if is_final else None)
@@ -231,51 +230,6 @@ class Nest:
         ):
             packed[0], packed[1], packed[2] = wanted
             self.micro.pack_block(b, columns, ks)
-
-    def _plan_lookahead(self) -> dict[str, Pace]:
-        """How fast to fetch each operand's next block. One with far-apart rows is left to the hardware."""
-        call, micro, blocks = self.call, self.micro, self._operands(0)
-        m, n, k = self.m, minimum(self.nc, self.n), minimum(self.kc, call.k)
-        steps = ceil_div(n, self.width) * ceil_div(k, micro.arithmetic.depth)
-        paces = {}
-        for name, block, rows, columns in (
-            ("a", blocks.a, m, k),
-            ("b", blocks.b, k, n),
-            ("c", blocks.c, m, n),
-        ):
-            is_by_rows = block.is_row_major
-            stride, length, count = (
-                (block.row_stride, columns, rows) if is_by_rows else (block.column_stride, rows, columns)
-            )
-            elements = select(stride <= 2 * length, count * maximum(stride, 0), 0)
-            share = ceil_div(elements, self.strips)
-            paces[name] = Pace(share, ceil_div(share * ITEMSIZE[block.corner.dtype], steps))
-        return paces
-
-    def _look_ahead(self, operands: Operands, i: Index, j0: Index, k0: Index) -> Lookahead:
-        """While the strip at row i is multiplied, fetches a strip's share of each operand's next block."""
-        call, mr, ahead = self.call, self.micro.mr, Lookahead(self.code, self.blocking.lookahead)
-        if not self.blocking.lookahead:
-            return ahead
-        for name, user_name, matrix in (("a", self.a_name, operands.a), ("c", "c", operands.c)):
-            if call.problem.broadcast == user_name:
-                continue
-            pace = self._paces[name]
-            if matrix.is_row_major:  # only the next strip, which may be the next matrix's first
-                ahead.follow(matrix[i + mr, 0], pace)
-            else:
-                ahead.follow(matrix.corner + call.step(user_name) + i // mr * pace.strip_elements, pace)
-        if call.problem.broadcast != self.b_name or self.column_blocks != 1 or self.has_k_blocks:
-            b, pace = operands.b, self._paces["b"]
-            following = select(
-                j0 + self.nc < self.n, (j0 + self.nc) * b.column_stride, call.step(self.b_name)
-            )
-            if self.has_k_blocks:
-                following = select(
-                    k0 + self.kc < call.k, (k0 + self.kc) * b.row_stride + j0 * b.column_stride, following
-                )
-            ahead.follow(b.corner + following + i // mr * pace.strip_elements, pace)
-        return ahead
 
     def _carry(self, sums: Sums, tile: Tile, offset: Index, k0: Index) -> Iterator[Sums]:
         """Adds the earlier blocks' sums. Yields them after the last block of K, and else saves them."""
