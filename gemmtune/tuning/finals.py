@@ -77,11 +77,21 @@ def hold_finals(
         template=candidate.template,
         config=candidate.config,
         seconds=times[best],
-        baseline_seconds=times.get(key(field.baseline)),
+        baseline_seconds=_baseline_seconds(field, times, best),
         samples=tuple(samples[best]),
         digest=entrant.digest,
         compiler=field.compiler,
     )
+
+
+def _baseline_seconds(field: Field, times: dict[object, float], best: object) -> float | None:
+    """Its time in the race; but a stall of the library's threads there must not flatter the winner."""
+    baseline = key(field.baseline)
+    tried: dict[object, float] = {key(trial): trial.seconds for trial in field.ranking() if trial.seconds}
+    if baseline not in times or not tried.keys() >= {baseline, best}:
+        return times.get(baseline)
+    expected = times[best] * max(1, tried[baseline] / tried[best])
+    return expected if times[baseline] > timing.HOPELESS * expected else times[baseline]
 
 
 def _leaders(ranking: list[Trial]) -> list[Trial]:

@@ -27,6 +27,8 @@ def _planted_clock(calls, repeats):
 def _launch(fault, microseconds, slow_for, a, b, out, bias, alpha, beta):
     cpu.clock = _planted_clock  # this runs only in the measuring worker
     _clock.update(reads=0.0 if fault == "zero clock" else microseconds * MICROSECOND, slow_for=slow_for)
+    if fault == "stalls in the finals" and (_clock.get("in finals") or (a % 1).any()):
+        _clock.update({"in finals": True, "reads": 10 * _clock["reads"]})
     if log := os.environ.get("PLANTED_LOG"):
         with open(log, "a") as file:
             print(microseconds, file=file)

@@ -61,6 +61,12 @@ def test_the_best_wins_though_the_clock_was_slow_when_it_was_measured(monkeypatc
     assert row["gflops"] / row["baseline_gflops"] == pytest.approx(1.5)
 
 
+def test_a_stalled_baseline_does_not_flatter_the_winner(monkeypatch):
+    plant(monkeypatch, [100], baseline=150, faults={150: "stalls in the finals"})
+    [row] = gemmtune.tune(SHAPE, trials=5)
+    assert row["gflops"] / row["baseline_gflops"] == pytest.approx(1.5)
+
+
 def test_a_slow_kernel_overruns_the_budget_by_about_one_run(monkeypatch, tmp_path):
     monkeypatch.setenv("PLANTED_LOG", str(log := tmp_path / "runs"))
     costs = range(300_000, 300_020)
