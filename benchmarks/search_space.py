@@ -19,6 +19,7 @@ from contextlib import closing
 from pathlib import Path
 
 from gemmtune.backends import cpu
+from gemmtune.measure import timing
 from gemmtune.measure.bench import Entrant
 from gemmtune.measure.failures import Failure
 from gemmtune.measure.rig import Rig
@@ -26,6 +27,7 @@ from gemmtune.shapes import read_shapes
 from gemmtune.templates import Config, Template, Value, templates_for
 
 MIN_ROUNDS = 5
+WINNERS_RACES = 5  # for a config that beats the default: one lucky time would set every score
 
 
 def spelling(value: Value) -> str:
@@ -56,10 +58,13 @@ def ratio_to(rig: Rig, anchor: Entrant, candidate: Entrant | Failure, seconds: f
         return None
     try:
         rig.measure(candidate, anchor, math.inf)  # under the time limit that catches a hang
-        ours, theirs = rig.race([candidate, anchor], seconds, MIN_ROUNDS)
+        ratios: list[float] = []
+        while not ratios or (ratios[0] < 1 and len(ratios) < WINNERS_RACES):
+            ours, theirs = timing.standings(rig.race([candidate, anchor], seconds, MIN_ROUNDS))
+            ratios.append(ours / theirs)
     except Failure:
         return None
-    return statistics.median(x / y for x, y in zip(ours, theirs, strict=False))  # the loser may drop out
+    return statistics.median(ratios)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The candidates of one workload: each built, checked and timed on one scale."""
 
+import math
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -15,6 +16,10 @@ from gemmtune.tuning.past import Candidate, Named, key
 #: A candidate becomes the rival only when it is this much faster. Were every new best to become it,
 #: each lucky reading would lower the scale of all later times.
 RIVAL_RATIO = 0.9
+
+
+def best_reading(trial: Trial) -> float:
+    return min(trial.samples, default=math.inf)
 
 
 class Field:
@@ -45,6 +50,10 @@ class Field:
         sound = (trial for trial in self.trials if not failed or key(trial) not in failed)
         return sorted(sound, key=lambda trial: trial.seconds or 0)
 
+    def by_best_reading(self) -> list[Trial]:
+        """The same trials by what the clock said. A rival's bad spell can flatter a ratio, but not these."""
+        return sorted(self.ranking(), key=best_reading)
+
     def build_all(self, candidates: Iterable[Named]) -> list[Built]:
         """Each starts to compile while the next is being thought of."""
         futures = []
@@ -58,7 +67,7 @@ class Field:
 
     def resume(self) -> None:
         """Makes the best earlier trial the rival, so that new times are on the scale of the old."""
-        for trial in self.ranking()[:1]:
+        for trial in self.by_best_reading()[:1]:
             if isinstance(entrant := self.build_all([trial])[0].result, Entrant) and trial.seconds:
                 try:
                     self.rig.measure(entrant, None, 0.0)
@@ -81,7 +90,9 @@ class Field:
         seconds = ratio * rival_seconds if ratio else min(samples)
         if min(samples) * UNPROMISING < seconds * self._pace:
             self._pace = min(samples) / seconds
-        if ratio is None or ratio < RIVAL_RATIO:
+        # A slower kernel that became the rival in the old one's bad spell would flatter all that follow.
+        record = min(map(best_reading, self.trials), default=math.inf)
+        if ratio is None or (ratio < RIVAL_RATIO and RIVAL_RATIO * min(samples) < record):
             self._rival = entrant, seconds
         elif ratio > UNPROMISING:
             del self._builds[key(candidate)]  # sources are large, and this one will reach no final

@@ -29,6 +29,9 @@ def _launch(fault, microseconds, slow_for, a, b, out, bias, alpha, beta):
     _clock.update(reads=0.0 if fault == "zero clock" else microseconds * MICROSECOND, slow_for=slow_for)
     if fault == "stalls in the finals" and (_clock.get("in finals") or (a % 1).any()):
         _clock.update({"in finals": True, "reads": 10 * _clock["reads"]})
+    _clock["launched"] = _clock.get("launched", set()) | {microseconds}
+    if fault == "has a bad spell" and 3 <= len(_clock["launched"]) <= 5 and not (a % 1).any():
+        _clock["reads"] *= 4
     if log := os.environ.get("PLANTED_LOG"):
         with open(log, "a") as file:
             print(microseconds, file=file)

@@ -61,6 +61,12 @@ def test_the_best_wins_though_the_clock_was_slow_when_it_was_measured(monkeypatc
     assert row["gflops"] / row["baseline_gflops"] == pytest.approx(1.5)
 
 
+def test_a_rivals_bad_spell_does_not_lose_it(monkeypatch):
+    plant(monkeypatch, [100, *range(150, 170)], faults={100: "has a bad spell"})
+    [row] = gemmtune.tune(SHAPE, trials=50)
+    assert row["config"] == {"cost": 100}
+
+
 def test_a_stalled_baseline_does_not_flatter_the_winner(monkeypatch):
     plant(monkeypatch, [100], baseline=150, faults={150: "stalls in the finals"})
     [row] = gemmtune.tune(SHAPE, trials=5)
