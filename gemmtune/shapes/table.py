@@ -17,6 +17,7 @@ _DELIMITERS = ",;\t"
 #: The columns that a written list always has. The others appear where a shape uses them.
 _USUAL_COLUMNS = COLUMNS[: COLUMNS.index("calls") + 1]
 _TRAILING_COMMENT = re.compile(r"(^|\s)#\s")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 #: Text that a spreadsheet would run, or that would read back as a comment. An apostrophe keeps it text.
 _NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
 
@@ -27,6 +28,7 @@ def read_table(lines: Sequence[str], file: str, findings: Findings) -> Iterator[
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     headings: list[str] = []
     columns: list[str | None] = []
+    sum_of_m = 0
     while True:
         place = f"{file}, line {start + reader.line_num + 1}"
         try:
@@ -35,7 +37,11 @@ def read_table(lines: Sequence[str], file: str, findings: Findings) -> Iterator[
                 headings, columns = row, [column_named(heading) for heading in row]
                 _check_header(headings, file)
             elif any(row) and row != headings:  # lists joined end to end repeat their header
-                yield place, _name_cells(row, headings, columns)
+                cells = _name_cells(row, headings, columns)
+                if _TOTAL.fullmatch(cells.get("name", "")) and cells.get("m") == str(sum_of_m):
+                    raise ShapeError("this row adds up those above it, and is no shape; delete it")
+                sum_of_m += int(cells["m"]) if re.fullmatch("[0-9]{1,18}", cells.get("m", "")) else 0
+                yield place, cells
         except StopIteration:
             return
         except csv.Error as error:

@@ -180,3 +180,12 @@ def test_the_shipped_lists_read_without_warning_or_repeats(path):
 def test_the_manuals_lists_are_valid(read):
     manual = (Path(__file__).parents[2] / "docs/shapes.md").read_text(encoding="utf-8")
     assert [len(read(block)) for block in re.findall(r"```csv\n(.*?)```", manual, re.DOTALL)] == [2, 1]
+
+
+def test_a_row_of_totals_is_no_shape(tmp_path):
+    path = tmp_path / "shapes.csv"
+    path.write_text("name,m,n,k\nsum,2,3,4\nb,5,6,7\n")
+    assert len(read_shapes(path)) == 2
+    path.write_text(path.read_text() + "Total,7,9,11\n")
+    with pytest.raises(ShapeError, match="line 4: this row adds up"):
+        read_shapes(path)
