@@ -136,7 +136,9 @@ class SqliteFile(Location):
 
     def _open(self, options: str, wait_seconds: float) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?{options}"
-        return sqlite3.connect(uri, wait_seconds, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(
+            uri, timeout=wait_seconds, isolation_level=None, check_same_thread=False, uri=True
+        )
 
     def _look_before_opening(self) -> None:
         """Merely opening another program's file can replay its journal, or put a log beside it."""

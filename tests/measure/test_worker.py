@@ -1,3 +1,4 @@
+import ctypes
 import os
 import select
 import signal
@@ -84,7 +85,7 @@ def test_a_hung_or_stopped_worker_dies_with_its_parent(stopped):
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[2], stdout=-1) as parent:
         pid = int(parent.stdout.readline())
-        ended = os.pidfd_open(pid)
+        ended = ctypes.CDLL(None).syscall(434, pid, 0)  # pidfd_open, which some builds of Python lack
         os.kill(pid, signal.SIGSTOP if stopped else 0)
         parent.kill()
     assert select.select([ended], [], [], 20)[0]
