@@ -1,8 +1,6 @@
 """The commands that read and copy records: `best`, `trials`, `report` and `merge`."""
 
-import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,11 +20,8 @@ from gemmtune.cli.terminal import (
     ratio,
 )
 from gemmtune.errors import GemmtuneError
-from gemmtune.shapes import COLUMNS, from_row
 
 Row = dict[str, Any]
-
-_shape_cells = operator.itemgetter(*COLUMNS)
 
 
 @takes_filters
@@ -75,15 +70,10 @@ def _print(
     print_table(columns, (_measurement(row) + outcome(row) for row in rows))
 
 
-def _measurement(row: Row) -> tuple[str, ...]:
+def _measurement(row: Any) -> tuple[str, ...]:
     where = f"cpu x{row['threads']}" if row["device"] == "cpu" else row["target"]
     where += " cold" * (row["cache"] == "cold")
-    return _label(_shape_cells(row)), where, row["template"], duration(row["seconds"]), figure(row["gflops"])
-
-
-@functools.lru_cache(maxsize=1)  # a shape's trials come together
-def _label(cells: tuple[Any, ...]) -> str:
-    return str(from_row(dict(zip(COLUMNS, cells, strict=True))))
+    return str(row.shape), where, row["template"], duration(row["seconds"]), figure(row["gflops"])
 
 
 def _why_nothing(filters: Row) -> str:

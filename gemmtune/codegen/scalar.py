@@ -73,6 +73,7 @@ class Int(Value):
     __floordiv__, __rfloordiv__ = _arithmetic("udiv", 1), _arithmetic("udiv", flipped=True)
     __mod__, __rmod__ = _arithmetic("urem"), _arithmetic("urem", flipped=True)
     __and__, __or__ = _arithmetic("and"), _arithmetic("or", 0)
+    __xor__, __rlshift__ = _arithmetic("xor", 0), _arithmetic("shl", flipped=True)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("slt", "sle", "sgt", "sge"))
     equals, differs = _comparison("eq"), _comparison("ne")
     _times = _arithmetic("mul", 1)

@@ -1,6 +1,7 @@
 """The winners recorded for one device and type, indexed by size. A row is decoded only when it is wanted."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -32,12 +33,12 @@ class Shelf:
         except GemmtuneError as error:
             if not (isinstance(error, MissingDatabase) and database == str(settings.default_database())):
                 warn_once("records", f"{error}; going on without tuned kernels")
-        bounds = itertools.chain.from_iterable(row[:8] for row in self._rows)
+        bounds = itertools.chain.from_iterable(map(operator.itemgetter(slice(8)), self._rows))
         self._bounds = np.fromiter(bounds, np.int64, 8 * len(self._rows)).reshape(-1, 8)
         self._lo, self._hi = self._bounds[:, 2::2], self._bounds[:, 3::2]
         is_range = (self._lo != self._hi).any(axis=1)
         self._ranges = [(index, *self._rows[index][2:8]) for index in np.flatnonzero(is_range).tolist()]
-        self._fixed_sizes = set(map(tuple, self._lo[~is_range].tolist()))
+        self._fixed_sizes = set(zip(*self._lo[~is_range].T.tolist(), strict=True))
 
     def covering(self, m: int, n: int, k: int) -> tuple[int, ...]:
         """The rows whose M, N and K are these or ranges that hold them."""

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from gemmtune import settings
 from gemmtune.errors import GemmtuneError, warn_once
-from gemmtune.problem import Span
+from gemmtune.problem import SIZES, Span
 from gemmtune.records import codec, schema
 from gemmtune.records.engine import Engine, batches
 from gemmtune.records.location import Database, MissingDatabase
@@ -18,10 +18,20 @@ from gemmtune.shapes.rows import READERS
 
 Row = dict[str, Any]
 
+_MAX_SQL_VALUES = 1000
+
 _WORKLOAD_COLUMNS = (*COLUMNS, "device", "target", "threads", "cache")
 _RESULT_COLUMNS = (*_WORKLOAD_COLUMNS, "template", "config", "status", "seconds", "gflops")
 BEST_COLUMNS = (*_RESULT_COLUMNS, "baseline_gflops")
 TRIAL_COLUMNS = (*_RESULT_COLUMNS, "predicted_seconds", "spent_seconds", "message", "recorded_at")
+
+
+class LabelledRow(dict[str, Any]):
+    """A row that keeps its shape, so that a table need not parse it back from the cells."""
+
+    def __init__(self, shape: Shape, cells: Row) -> None:
+        super().__init__(cells)
+        self.shape = shape
 
 
 class FilterError(GemmtuneError, ValueError):
@@ -65,21 +75,25 @@ def _rows(
         for batch in batches(_workloads(engine, wanted)):
             workloads = dict(batch)
             for stored in engine.fetch(query.order_by(table.c.workload_id, table.c.id), ids=list(workloads)):
-                shape, flops = workloads[stored["workload_id"]]
+                shape, row = workloads[stored["workload_id"]]
                 with engine.passing_over_malformed():
-                    yield shape | describe(stored, flops)
+                    yield LabelledRow(shape, row | describe(stored, shape.problem.flops))
 
 
-def _workloads(engine: Engine, wanted: Mapping[str, list[Any]]) -> Iterator[tuple[int, tuple[Row, int]]]:
-    """The id, the columns and the FLOPs of each workload that passes the filters."""
-    for stored in engine.fetch(schema.located_workloads):
+def _workloads(engine: Engine, wanted: Mapping[str, list[Any]]) -> Iterator[tuple[int, tuple[Shape, Row]]]:
+    """The id, the shape and the columns of each workload that passes the filters."""
+    query = schema.located_workloads
+    for name in SIZES:  # narrowed in SQL first, since decoding takes most of a query's time
+        if name in wanted and len(wanted[name]) <= _MAX_SQL_VALUES and {*map(type, wanted[name])} == {int}:
+            query = query.where(schema.workloads.c[f"{name}_lo"].in_(wanted[name]))
+    for stored in engine.fetch(query):
         with engine.passing_over_malformed():
             workload = codec.decode_workload(stored)
             target = workload.target
-            row = to_row(Shape(workload.problem, *codec.decode_label(stored)))
+            row = to_row(shape := Shape(workload.problem, *codec.decode_label(stored)))
             row.update(device=target.device, target=target.name, threads=target.threads, cache=workload.cache)
             if all(_matches(row[name], values) for name, values in wanted.items()):
-                yield stored["id"], (row, workload.problem.flops)
+                yield stored["id"], (shape, row)
 
 
 def _best_row(stored: codec.Columns, flops: int) -> Row:

@@ -108,7 +108,7 @@ class Transfer:
     """
 
     #: Past this many the oldest are forgotten, other targets' first. A caller need read no more.
-    MAX_WORKLOADS = 200
+    MAX_WORKLOADS = 100
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -120,12 +120,13 @@ def test_an_upgrade_keeps_the_winner_in_use(db, upgrade):
 
 
 @pytest.mark.parametrize("state", ["missing", "damaged", "locked"])
-def test_an_unreadable_database_costs_one_warning(db, state):
+def test_an_unreadable_database_costs_one_warning(db, state, request):
     if state == "damaged":
         db.write_bytes(b"not a database" * 100)
     elif state == "locked":
         record(db)
         holder = sqlite3.connect(db)
+        request.addfinalizer(holder.close)
         holder.execute("BEGIN EXCLUSIVE")
     with pytest.warns(gemmtune.GemmtuneWarning) as caught:
         for dtype in ("float32", "float64"):

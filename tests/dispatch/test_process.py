@@ -198,3 +198,15 @@ def test_the_tightest_cgroup_quota_counts(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert host._quotas(tmp_path) == [3]
+
+
+def test_late_workers_keep_their_affinity():
+    run(
+        """
+        for _ in range(2000):
+            gemmtune.matmul(a, a)
+        masks = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
+        assert len(masks) >= 2 and all(mask == masks[0] for mask in masks), masks
+        """,
+        GEMMTUNE_NUM_THREADS=str(min(4 * os.cpu_count(), 256)),  # so many that some are always late
+    )

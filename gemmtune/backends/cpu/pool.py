@@ -8,9 +8,11 @@ others compute alone. Every output has one writer and one order of summation, wh
 
 from gemmtune.backends.cpu.frame import Frame
 from gemmtune.backends.cpu.host import MAX_THREADS
-from gemmtune.codegen import Function, Index, Int, Module, Pointer, round_up
+from gemmtune.codegen import Bool, Function, Index, Int, Module, Pointer, round_up
 
 SPIN_NANOSECONDS = 200_000
+_WAKE_NANOSECONDS = 50_000
+_CPU_SET_WORDS = 16
 
 #: Words in the stretch that a processor moves between cores as one: two cache lines.
 _APART = 16
@@ -21,7 +23,7 @@ SCRATCH_KEY, OPENMP, OPENMP_RANK, OPENMP_THREADS = range(4)
 # The pool's state, which a forked child zeroes: these words, and then a mailbox for each worker.
 _HELD, _STARTED = range(2)
 STATE_WORDS = _APART * (1 + MAX_THREADS)
-_OFFER, _ASLEEP = range(2)
+_OFFER, _ASLEEP, _HANDLE, _LATE_SINCE, _PATIENCE = range(5)
 _IDLE, _JOINED = 0, 1  # any other offer is a job's address, plus one so that its low half is never zero
 
 # A job, on its caller's stack: these words, and then each thread's count of parts handed out.
@@ -129,11 +131,17 @@ def _worker(code: Function) -> None:
             offer.atomic_store(_IDLE)
 
 
+def _failed(status: Int) -> Bool:
+    return (status & 0xFFFFFFFF).differs(0)
+
+
 def _start_workers(code: Function, threads: Int) -> None:
     """A worker that cannot be started is not missed: others take its parts."""
-    state, handle = _state(code), code.buffer("int64", 1)
+    state = _state(code)
     with code.loop(threads, start=state[_STARTED] + 1) as thread:
-        code.call("pthread_create", handle, 0, code.symbol("worker"), thread)
+        handle = _mailbox(code, thread) + _HANDLE
+        with code.when(_failed(code.call("pthread_create", handle, 0, code.symbol("worker"), thread))):
+            handle[0] = 0
         state[_STARTED] = thread
 
 
@@ -168,12 +176,37 @@ def _lead(code: Function, job: Pointer, threads: Int) -> None:
             _futex(code, mailbox + _OFFER, wake=True)
     code.call("work", job.address, 0)
     with code.loop(threads, start=1) as thread:
-        offer = _mailbox(code, thread) + _OFFER
-        with code.when(~offer.compare_and_swap(offered, _IDLE)), code.repeat() as leave:
-            with code.loop(1000):
-                leave.when(offer.atomic_load().equals(_IDLE))
-                _pause(code)
-            code.call("sched_yield")  # the worker may be waiting for this very core
+        mailbox = _mailbox(code, thread)
+        for is_late in code.either((mailbox + _OFFER).compare_and_swap(offered, _IDLE)):
+            if is_late:
+                _hurry(code, mailbox)
+                continue
+            mailbox[_LATE_SINCE] = 0
+            with code.repeat() as leave:
+                with code.loop(1000):
+                    leave.when((mailbox + _OFFER).atomic_load().equals(_IDLE))
+                    _pause(code)
+                code.call("sched_yield")  # the worker may be waiting for this very core
+
+
+def _hurry(code: Function, mailbox: Pointer) -> None:
+    """Moves a worker that keeps missing jobs off this core. It tries ever less often, as all may be busy.
+
+    If the other cores were in use as it woke, Linux queued it behind the caller, and would leave it there for
+    a time slice of some milliseconds. Taking this core out of its mask for a moment moves it at once.
+    """
+    now, handle = _nanoseconds(code), mailbox[_HANDLE]
+    with code.when(mailbox[_LATE_SINCE].equals(0)):
+        mailbox[_LATE_SINCE], mailbox[_PATIENCE] = now, _WAKE_NANOSECONDS
+    with code.when((now - mailbox[_LATE_SINCE] > mailbox[_PATIENCE]) & handle.differs(0)):
+        mailbox[_PATIENCE] = 2 * (now - mailbox[_LATE_SINCE])
+        mask, mask_bytes = code.buffer("int64", _CPU_SET_WORDS), 8 * _CPU_SET_WORDS
+        core = code.call("sched_getcpu") & (8 * mask_bytes - 1)
+        with code.when(~_failed(code.call("pthread_getaffinity_np", handle, mask_bytes, mask))):
+            word = mask[core // 64]
+            for value in (word ^ (word & (1 << core % 64)), word):
+                mask[core // 64] = value
+                code.call("pthread_setaffinity_np", handle, mask_bytes, mask)
 
 
 def _launch(code: Function) -> None:
