@@ -71,27 +71,33 @@ def first():
 
 
 def decode_loop(library):
+    """Prints the time of a process's first loop, and of a second in which the shapes are new again."""
     query, memory = np.ones((12, 1, 64), "f"), np.ones(2 * 12 * 2048 * 64, "f")
     matmul = __import__(library).matmul
-    start = time.perf_counter()
-    for t in range(1, 2049):
-        keys, values = memory[: 768 * t].reshape(12, 64, t), memory[-768 * t :].reshape(12, t, 64)
-        matmul(matmul(query, keys), values)
-    print(time.perf_counter() - start)
+    for _ in range(2):
+        if library == "gemmtune":
+            sys.modules["gemmtune.dispatch.numpy"].adapter.routes.clear()
+        start = time.perf_counter()
+        for t in range(1, 2049):
+            keys, values = memory[: 768 * t].reshape(12, 64, t), memory[-768 * t :].reshape(12, t, 64)
+            matmul(matmul(query, keys), values)
+        print(time.perf_counter() - start)
 
 
 def decode():
-    """Each run is a new process, so gemmtune's time includes loading LLVM and its kernels."""
     with tempfile.TemporaryDirectory() as folder:
         places = {"GEMMTUNE_DB": "", "XDG_DATA_HOME": folder, "GEMMTUNE_CACHE": folder}
-        (cold,) = in_new_process(decode_loop, "gemmtune", **places)
+        cold, _ = in_new_process(decode_loop, "gemmtune", **places)
         files = len(list(Path(folder).iterdir()))
         turns = [
             in_new_process(decode_loop, "gemmtune", **places) + in_new_process(decode_loop, "numpy")
             for _ in range(7)
         ]
-    ours, numpy = map(statistics.median, zip(*turns, strict=True))
-    print(f"decode loop: cold {cold:.2f} s and {files} cached files; warm {ours:.3f} s; NumPy {numpy:.3f} s")
+    first, loaded, _, numpy = map(statistics.median, zip(*turns, strict=True))
+    print(
+        f"decode loop: {cold:.2f} s and {files} files from an empty cache; {first:.3f} s in a new process,"
+        f" {loaded:.3f} s with the kernels loaded; NumPy {numpy:.3f} s"
+    )
 
 
 def many_shapes():
