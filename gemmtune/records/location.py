@@ -129,9 +129,13 @@ class SqliteFile(Location):
         connection = self._open(
             {"peek": "mode=ro", "read": "mode=rw", "write": "mode=rwc"}[access], wait_seconds
         )
-        connection.execute("PRAGMA foreign_keys = ON" if access == "write" else "PRAGMA query_only = ON")
-        if access == "peek":
-            connection.execute("PRAGMA cache_size = 32")  # one pass gains nothing from touching fresh memory
+        try:
+            connection.execute("PRAGMA foreign_keys = ON" if access == "write" else "PRAGMA query_only = ON")
+            if access == "peek":  # one pass gains nothing from touching fresh memory
+                connection.execute("PRAGMA cache_size = 32")
+        except sqlite3.Error:
+            connection.close()
+            raise
         return connection
 
     def _open(self, options: str, wait_seconds: float) -> sqlite3.Connection:
