@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from collections import Counter
 from collections.abc import Sequence
 
 from gemmtune.cli.terminal import (
@@ -22,6 +23,8 @@ from gemmtune.records.values import Winner
 from gemmtune.shapes import Shape
 from gemmtune.tuning.events import Event, RunStarted, ShapeFinished, ShapeSkipped, ShapeStarted, TrialEnded
 
+_NAMED_SKIPS = 10  # for one reason; the rest are only counted
+
 
 class TuningProgress:
     def __init__(self, shapes: Sequence[Shape]) -> None:
@@ -31,6 +34,7 @@ class TuningProgress:
         self._total = len(shapes)
         self._ended = 0
         self._new_trials = 0
+        self._skipped: Counter[str] = Counter()
         self._unfinished: dict[Shape, TrialEnded] = {}
         self._labels = labels(shapes)
         self._status = StatusLine()
@@ -61,7 +65,9 @@ class TuningProgress:
             case ShapeSkipped(shape=shape, reason=reason):
                 self._ended += 1
                 self._status.clear()
-                complain("warning", f"skipped {shape}: {reason}")
+                self._skipped[reason] += 1
+                if self._skipped[reason] <= _NAMED_SKIPS:
+                    complain("warning", f"skipped {shape}: {reason}")
 
     def _heading(self, shape: Shape) -> str:
         return f"[{self._ended + 1}/{self._total}] {self._labels[shape]}"
@@ -94,6 +100,9 @@ class TuningProgress:
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         self._status.clear()
+        for reason, count in self._skipped.items():
+            if count > _NAMED_SKIPS:
+                complain("warning", f"skipped {counted(count - _NAMED_SKIPS, 'more shape')}: {reason}")
         if kind is KeyboardInterrupt:
             for shape, last in self._unfinished.items():  # a second Ctrl-C cut off their finals
                 note(f"{shape}: best so far {duration(last.best_seconds)}, not yet recorded as its winner")

@@ -13,6 +13,7 @@ from gemmtune.records import queries
 from gemmtune.records.values import Status, Trial
 from gemmtune.shapes import read_shapes
 from gemmtune.tuning import events
+from gemmtune.tuning.events import ShapeSkipped
 
 TUNE_PY = Path(__file__).parents[2] / "tune.py"
 
@@ -64,3 +65,12 @@ def test_ctrl_c_prints_the_best_so_far(db):
     [best] = queries.best(db=db)
     assert tuner.returncode == 130 and "Interrupted" in err and "Traceback" not in err
     assert out.splitlines()[1].split()[:3] == ["2x40x40x40", "float32", best["template"]]
+
+
+def test_a_long_run_of_skips_is_counted(capsys):
+    shapes = read_shapes([f"{m}x2x2" for m in range(1, 26)])
+    with TuningProgress(shapes) as progress:
+        for shape in shapes:
+            progress.tell(ShapeSkipped(shape=shape, reason="no time"))
+    lines = capsys.readouterr().err.splitlines()
+    assert len(lines) == 11 and lines[-1].endswith("skipped 15 more shapes: no time")
