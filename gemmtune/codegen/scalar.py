@@ -83,6 +83,10 @@ class Int(Value):
 
     __rmul__ = __mul__
 
+    def is_failure(self) -> Bool:
+        """Of a C function's `int` status, whose upper half may hold anything."""
+        return (self & 0xFFFFFFFF).differs(0)
+
 
 Index = int | Int
 

@@ -29,9 +29,7 @@ TRIAL_COLUMNS = (*_RESULT_COLUMNS, "predicted_seconds", "spent_seconds", "messag
 class LabelledRow(dict[str, Any]):
     """A row that keeps its shape, so that a table need not parse it back from the cells."""
 
-    def __init__(self, shape: Shape, cells: Row) -> None:
-        super().__init__(cells)
-        self.shape = shape
+    shape: Shape
 
 
 class FilterError(GemmtuneError, ValueError):
@@ -73,14 +71,16 @@ def _rows(
         in_sql = [columns[name].in_(wanted.pop(name)) for name in ("template", "status") if name in wanted]
         query = table.select().where(*in_sql, table.c.workload_id.in_(sa.bindparam("ids", expanding=True)))
         for batch in batches(_workloads(engine, wanted)):
-            workloads = dict(batch)
+            workloads = {number: (shape, row, shape.problem.flops) for number, shape, row in batch}
             for stored in engine.fetch(query.order_by(table.c.workload_id, table.c.id), ids=list(workloads)):
-                shape, row = workloads[stored["workload_id"]]
+                shape, row, flops = workloads[stored["workload_id"]]
                 with engine.passing_over_malformed():
-                    yield LabelledRow(shape, row | describe(stored, shape.problem.flops))
+                    labelled = LabelledRow(row, **describe(stored, flops))
+                    labelled.shape = shape
+                    yield labelled
 
 
-def _workloads(engine: Engine, wanted: Mapping[str, list[Any]]) -> Iterator[tuple[int, tuple[Shape, Row]]]:
+def _workloads(engine: Engine, wanted: Mapping[str, list[Any]]) -> Iterator[tuple[int, Shape, Row]]:
     """The id, the shape and the columns of each workload that passes the filters."""
     query = schema.located_workloads
     for name in SIZES:  # narrowed in SQL first, since decoding takes most of a query's time
@@ -93,7 +93,7 @@ def _workloads(engine: Engine, wanted: Mapping[str, list[Any]]) -> Iterator[tupl
             row = to_row(shape := Shape(workload.problem, *codec.decode_label(stored)))
             row.update(device=target.device, target=target.name, threads=target.threads, cache=workload.cache)
             if all(_matches(row[name], values) for name, values in wanted.items()):
-                yield stored["id"], (shape, row)
+                yield stored["id"], shape, row
 
 
 def _best_row(stored: codec.Columns, flops: int) -> Row:

@@ -225,8 +225,8 @@ def _allocate(code: Function) -> None:
         code.give(_apply(_field(route, "allocate"), 0, 0))
     layout, cpu = Pointer.to(code.call("PyBytes_AsString", _field(route, "layout"))), 0
     dtype, rank, shape = layout[0], layout[1], layout + 2
-    failed = code.call(_imported(code, "empty"), rank, shape, shape + rank, dtype, cpu, 0, handle)
-    with code.when((failed & 0xFFFFFFFF).differs(0)):
+    status = code.call(_imported(code, "empty"), rank, shape, shape + rank, dtype, cpu, 0, handle)
+    with code.when(status.is_failure()):
         code.call("PyErr_SetNone", _imported(code, "MemoryError"))
         code.give()
     tensor = code.call(_imported(code, "wrap"), handle[0])

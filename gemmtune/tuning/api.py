@@ -126,9 +126,10 @@ def _rows(winners: list[tuple[Shape, Winner]], db: Any, device: str) -> list[dic
     def identity(row: Mapping[str, Any], seconds: float) -> tuple[object, ...]:
         return seconds, *(row[column] for column in COLUMNS if column not in ("name", "calls"))
 
-    sizes = {name: {to_row(shape)[name] for shape, _ in winners} for name in "mnk"}
+    tuned = [(to_row(shape), winner.seconds) for shape, winner in winners]
+    sizes = {name: {row[name] for row, _ in tuned} for name in "mnk"}
     rows = {identity(row, row["seconds"]): row for row in queries.best(db=db, device=device, **sizes)}
-    wanted = (identity(to_row(shape), winner.seconds) for shape, winner in winners)
+    wanted = (identity(row, seconds) for row, seconds in tuned)
     return [rows[name] for name in wanted if name in rows]
 
 

@@ -19,6 +19,7 @@ RIVAL_RATIO = 0.9
 
 
 def best_reading(trial: Trial) -> float:
+    """What the clock said. A rival's bad spell can flatter a ratio, but not this."""
     return min(trial.samples, default=math.inf)
 
 
@@ -50,10 +51,6 @@ class Field:
         sound = (trial for trial in self.trials if not failed or key(trial) not in failed)
         return sorted(sound, key=lambda trial: trial.seconds or 0)
 
-    def by_best_reading(self) -> list[Trial]:
-        """The same trials by what the clock said. A rival's bad spell can flatter a ratio, but not these."""
-        return sorted(self.ranking(), key=best_reading)
-
     def build_all(self, candidates: Iterable[Named]) -> list[Built]:
         """Each starts to compile while the next is being thought of."""
         futures = []
@@ -67,7 +64,7 @@ class Field:
 
     def resume(self) -> None:
         """Makes the best earlier trial the rival, so that new times are on the scale of the old."""
-        for trial in self.by_best_reading()[:1]:
+        for trial in sorted(self.ranking(), key=best_reading)[:1]:
             if isinstance(entrant := self.build_all([trial])[0].result, Entrant) and trial.seconds:
                 try:
                     self.rig.measure(entrant, None, 0.0)

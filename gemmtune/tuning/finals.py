@@ -41,7 +41,7 @@ def reserve_seconds(field: Field, search_seconds: float) -> float:
     ranking = field.ranking()
     baseline = [trial for trial in ranking if field.templates[trial.template].is_baseline]
     judging_seconds = _JUDGING_SHARE * field.rig.open_seconds
-    checks = sum(judging_seconds + (trial.seconds or 0) for trial in _leaders(field) + baseline[:1])
+    checks = sum(judging_seconds + (trial.seconds or 0) for trial in _leaders(ranking) + baseline[:1])
     return checks + race_seconds(search_seconds) + _KEEPING_SECONDS
 
 
@@ -94,9 +94,9 @@ def _baseline_seconds(field: Field, times: dict[object, float], best: object) ->
     return expected if times[baseline] > timing.HOPELESS * expected else times[baseline]
 
 
-def _leaders(field: Field) -> list[Trial]:
+def _leaders(ranking: list[Trial]) -> list[Trial]:
     """The best by ratio and by reading. More trials hold more lucky ones, so they send more to the finals."""
-    ranking, readings = field.ranking(), field.by_best_reading()
+    readings = sorted(ranking, key=best_reading)
     count, near = min(2 + math.isqrt(len(ranking)) // 2, MAX_LEADERS), timing.UNPROMISING
     leaders = [x for x in ranking[:count] if (x.seconds or 0) <= near * (ranking[0].seconds or 0)]
     leaders += [x for x in readings[: count // 2] if best_reading(x) <= near * best_reading(readings[0])]
@@ -105,7 +105,7 @@ def _leaders(field: Field) -> list[Trial]:
 
 def _invited(field: Field, stored: Winner | None) -> list[Named]:
     failed = {key(trial) for trial in field.trials if trial.seconds is None}
-    invited: list[Named | None] = [*_leaders(field), stored, field.baseline]
+    invited: list[Named | None] = [*_leaders(field.ranking()), stored, field.baseline]
     return [named for named in invited if named and key(named) not in failed]
 
 

@@ -13,7 +13,6 @@ from gemmtune.records import queries
 from gemmtune.records.values import Status, Trial
 from gemmtune.shapes import read_shapes
 from gemmtune.tuning import events
-from gemmtune.tuning.events import ShapeSkipped
 
 TUNE_PY = Path(__file__).parents[2] / "tune.py"
 
@@ -71,6 +70,6 @@ def test_a_long_run_of_skips_is_counted(capsys):
     shapes = read_shapes([f"{m}x2x2" for m in range(1, 26)])
     with TuningProgress(shapes) as progress:
         for shape in shapes:
-            progress.tell(ShapeSkipped(shape=shape, reason="no time"))
+            progress.tell(events.ShapeSkipped(shape=shape, reason="no time"))
     lines = capsys.readouterr().err.splitlines()
     assert len(lines) == 11 and lines[-1].endswith("skipped 15 more shapes: no time")

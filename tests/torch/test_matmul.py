@@ -187,7 +187,7 @@ def test_the_native_entry_loads_with_this_torch():
 
 def test_torch_stays_optional():
     program = (
-        "import sys, gemmtune; gemmtune.matmul([[1.0]], [[2.0]]); gemmtune.capture;"
+        "import sys, gemmtune, numpy; gemmtune.matmul(numpy.eye(2), numpy.eye(2)); gemmtune.capture;"
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -8,7 +8,7 @@ others compute alone. Every output has one writer and one order of summation, wh
 
 from gemmtune.backends.cpu.frame import Frame
 from gemmtune.backends.cpu.host import MAX_THREADS
-from gemmtune.codegen import Bool, Function, Index, Int, Module, Pointer, round_up
+from gemmtune.codegen import Function, Index, Int, Module, Pointer, round_up
 
 SPIN_NANOSECONDS = 200_000
 _WAKE_NANOSECONDS = 50_000
@@ -131,16 +131,12 @@ def _worker(code: Function) -> None:
             offer.atomic_store(_IDLE)
 
 
-def _failed(status: Int) -> Bool:
-    return (status & 0xFFFFFFFF).differs(0)
-
-
 def _start_workers(code: Function, threads: Int) -> None:
     """A worker that cannot be started is not missed: others take its parts."""
     state = _state(code)
     with code.loop(threads, start=state[_STARTED] + 1) as thread:
         handle = _mailbox(code, thread) + _HANDLE
-        with code.when(_failed(code.call("pthread_create", handle, 0, code.symbol("worker"), thread))):
+        with code.when(code.call("pthread_create", handle, 0, code.symbol("worker"), thread).is_failure()):
             handle[0] = 0
         state[_STARTED] = thread
 
@@ -202,7 +198,7 @@ def _hurry(code: Function, mailbox: Pointer) -> None:
         mailbox[_PATIENCE] = 2 * (now - mailbox[_LATE_SINCE])
         mask, mask_bytes = code.buffer("int64", _CPU_SET_WORDS), 8 * _CPU_SET_WORDS
         core = code.call("sched_getcpu") & (8 * mask_bytes - 1)
-        with code.when(~_failed(code.call("pthread_getaffinity_np", handle, mask_bytes, mask))):
+        with code.when(~code.call("pthread_getaffinity_np", handle, mask_bytes, mask).is_failure()):
             word = mask[core // 64]
             for value in (word ^ (word & (1 << core % 64)), word):
                 mask[core // 64] = value

@@ -39,6 +39,8 @@ class Cuts(NamedTuple):
     width: int
     nc: Index
     kc: Index
+    strips: Index
+    column_blocks: Index
     has_k_blocks: bool
 
 
@@ -81,7 +83,6 @@ class Prefetcher:
     def __init__(self, call: Call, cuts: Cuts, arithmetic: Arithmetic, level: int) -> None:
         self._call, self._cuts, self._level = call, cuts, level
         self._a_name, self._b_name = "ba" if arithmetic.swap else "ab"  # the user's names for our operands
-        self._strips = ceil_div(cuts.m, cuts.mr)
         self._paces = self._plan(arithmetic) if level else {}
 
     def at_strip(self, operands: Operands, i: Index, j0: Index, k0: Index) -> Lookahead:
@@ -101,7 +102,7 @@ class Prefetcher:
         paces = {}
         for name, block, rows, columns in (("a", x.a, m, k), ("b", x.b, k, n), ("c", x.c, m, n)):
             stride, length, count = _lines(block, rows, columns)
-            share = ceil_div(select(stride <= 2 * length, count * maximum(stride, 0), 0), self._strips)
+            share = ceil_div(select(stride <= 2 * length, count * maximum(stride, 0), 0), self._cuts.strips)
             paces[name] = Pace(share, ceil_div(share * ITEMSIZE[block.corner.dtype], steps))
         return paces
 
@@ -116,11 +117,12 @@ class Prefetcher:
                 ahead.follow(matrix.corner + self._call.step(user_name) + strip * pace.strip_elements, pace)
 
     def _follow_b(self, ahead: Lookahead, b: Matrix, strip: Index, j0: Index, k0: Index) -> None:
-        call, pace, (_, n, _, _, nc, kc, has_k_blocks) = self._call, self._paces["b"], self._cuts
-        if call.problem.broadcast == self._b_name and ceil_div(n, nc) == 1 and not has_k_blocks:
+        call, pace, cuts = self._call, self._paces["b"], self._cuts
+        n, nc, kc = cuts.n, cuts.nc, cuts.kc
+        if call.problem.broadcast == self._b_name and cuts.column_blocks == 1 and not cuts.has_k_blocks:
             return
         following = select(j0 + nc < n, (j0 + nc) * b.column_stride, call.step(self._b_name))
-        if has_k_blocks:
+        if cuts.has_k_blocks:
             following = select(k0 + kc < call.k, (k0 + kc) * b.row_stride + j0 * b.column_stride, following)
         ahead.follow(b.corner + following + strip * pace.strip_elements, pace)
 
@@ -141,11 +143,11 @@ class Prefetcher:
                 stride > 2 * length,
                 row_bytes <= _SHORT_ROW_BYTES,
                 count * row_bytes <= code.target.l2_bytes // 4,
-                self._strips >= _LEAST_STRIPS,
+                self._cuts.strips >= _LEAST_STRIPS,
             )
             if call.problem.broadcast == name or any(test is False for test in tests):
                 continue
             with code.when(functools.reduce(operator.and_, tests)):
-                share, corner = ceil_div(count, self._strips), matrix.corner + call.step(name)
+                share, corner = ceil_div(count, self._cuts.strips), matrix.corner + call.step(name)
                 with code.loop(share) as row, code.loop(row_bytes, step=LINE_BYTES) as offset:
                     ((corner + (strip * share + row) * stride).view("int8") + offset).prefetch(level=2)

@@ -146,7 +146,17 @@ class Nest:
         self.column_blocks = ceil_div(self.n, self.nc)
         self.has_k_blocks = bounds(call.problem.k).hi > most_kc
 
-        cuts = Cuts(self.m, self.n, micro.mr, self.width, self.nc, self.kc, self.has_k_blocks)
+        cuts = Cuts(
+            self.m,
+            self.n,
+            micro.mr,
+            self.width,
+            self.nc,
+            self.kc,
+            self.strips,
+            self.column_blocks,
+            self.has_k_blocks,
+        )
         self.prefetcher = Prefetcher(call, cuts, micro.arithmetic, blocking.lookahead)
         self.scratch = Scratch(call.scratch)
         self.most_nc = at_most(self.nc, most_nc)
